@@ -1,0 +1,58 @@
+//! A request's events, as ranges in one buffer. They stay editable until the log phase commits them.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::fields::field_text;
+use crate::record::{Content, Record, Rejection, Topic};
+
+#[derive(Default)]
+pub struct Batch {
+    /// Valid JSON values on one line each, which the ranges point into. An empty range means no value.
+    pub text: Vec<u8>,
+    pub params: Range<usize>,
+    pub params_repeated: Range<usize>,
+    pub events: Vec<Event>,
+}
+
+#[derive(Default)]
+pub struct Event {
+    pub json: Range<usize>,
+    pub common: Range<usize>,
+    /// Set in place of `json` for input that could not be decoded.
+    pub rejection: Option<Box<Rejection>>,
+    /// In place of the route's own.
+    pub topic: Option<&'static Topic>,
+    /// In place of the request's visitor.
+    pub visitor: Option<Box<str>>,
+}
+
+impl Event {
+    /// A field of the event, or else of what its batch has in common. `text` is the batch's.
+    pub fn field<'a>(&self, text: &'a [u8], name: &str) -> Option<Cow<'a, str>> {
+        field_text(&text[self.json.clone()], name).or_else(|| field_text(&text[self.common.clone()], name))
+    }
+}
+
+impl From<Rejection> for Event {
+    fn from(rejection: Rejection) -> Self {
+        Self { rejection: Some(Box::new(rejection)), ..Self::default() }
+    }
+}
+
+impl Batch {
+    pub fn slice(&self, range: &Range<usize>) -> &[u8] {
+        &self.text[range.clone()]
+    }
+
+    pub fn records<'a>(&'a self, topic: &'a str, rejected_topic: &'a str) -> impl Iterator<Item = Record<'a>> {
+        self.events.iter().enumerate().map(move |(index, event)| {
+            let (topic, content) = match &event.rejection {
+                Some(rejection) => (rejected_topic, Content::Rejected(rejection)),
+                None => (event.topic.map_or(topic, |chosen| chosen), Content::Event(self.slice(&event.json))),
+            };
+            let common = self.slice(&event.common);
+            Record { topic, index, visitor: event.visitor.as_deref(), content, common, extra: b"" }
+        })
+    }
+}

@@ -1,0 +1,41 @@
+//! Inflates a body, within a bound, if it is compressed.
+
+use std::borrow::Cow;
+use std::io::{self, Read};
+
+use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
+
+use super::scan::Failure;
+use crate::record::Fault;
+use crate::request::Refusal;
+
+pub fn inflate(body: &[u8], says_deflate: bool, limit: usize) -> Result<Cow<'_, [u8]>, Failure> {
+    let mut rest = body;
+    let inflated = match body {
+        [0x1f, 0x8b, ..] => read_bounded(MultiGzDecoder::new(&mut rest), body, limit),
+        // Some zlib headers are also the start of a form. 0x78, the usual first byte, makes none that is likely.
+        [first, second, ..] if is_zlib(*first, *second) && (says_deflate || *first == 0x78) => {
+            read_bounded(ZlibDecoder::new(&mut rest), body, limit)
+        }
+        _ => return Ok(Cow::Borrowed(body)),
+    };
+    match inflated {
+        Ok(text) if text.len() > limit => Err(Refusal::InflatedTooLarge.into()),
+        Ok(text) if rest.is_empty() => Ok(Cow::Owned(text)),
+        Ok(_) => Err(Failure::Undecodable(Fault::InvalidGzip, "bytes follow the compressed data".into())),
+        Err(error) => Err(Failure::Undecodable(Fault::InvalidGzip, error.to_string())),
+    }
+}
+
+/// RFC 1950: method 8, a window of at most 32 KiB, no dictionary, and a check that makes a multiple of 31.
+fn is_zlib(first: u8, second: u8) -> bool {
+    first & 0x8f == 0x08 && second & 0x20 == 0 && u16::from_be_bytes([first, second]).is_multiple_of(31)
+}
+
+fn read_bounded(decoder: impl Read, body: &[u8], limit: usize) -> io::Result<Vec<u8>> {
+    // gzip ends with the inflated size. It is only the client's claim, but it saves growing the buffer.
+    let claimed = body.last_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
+    let mut text = Vec::with_capacity(claimed.min(limit).min(body.len() * 32) + 1);
+    decoder.take(limit as u64 + 1).read_to_end(&mut text)?;
+    Ok(text)
+}

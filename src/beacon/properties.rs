@@ -1,0 +1,197 @@
+//! Seeded property tests of decoding, from the bytes sent to the records written.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::{GzEncoder, ZlibEncoder};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+use serde_json::{Map, Value, json};
+
+use super::*;
+use crate::record::{Envelope, Frame};
+
+const LIMITS: Limits = Limits { max_inflated: 1 << 20, max_events: 100, max_depth: 20 };
+
+fn config() -> ProptestConfig {
+    ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
+}
+
+fn value() -> impl Strategy<Value = Value> {
+    let text = prop_oneof![any::<String>(), r#"[ +%&="\\\n\x00a-f2-5é😀]{0,12}"#].prop_map(Value::from);
+    let leaf =
+        prop_oneof![Just(Value::Null), any::<bool>().prop_map(Value::from), any::<i64>().prop_map(Value::from), text];
+    leaf.prop_recursive(3, 12, 4, |inner| {
+        prop_oneof![prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from), object(inner)]
+    })
+}
+
+fn object(values: impl Strategy<Value = Value>) -> impl Strategy<Value = Value> {
+    prop::collection::vec(("\\PC{0,3}", values), 0..4).prop_map(|members| Map::from_iter(members).into())
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn encode(events: &[Value], [shape, layout, wrapping, compression]: [u8; 4]) -> Vec<u8> {
+    let print = |value: &Value| match layout % 3 {
+        0 => value.to_string(),
+        1 => format!("{value:#}"),
+        _ => format!("{value:#}\n\n").replace('\n', "\r\n"),
+    };
+    let text = match shape % 3 {
+        0 => print(&json!({ "list": events })),
+        1 => print(&json!(events)),
+        _ => events.iter().map(print).collect::<Vec<_>>().join("\n"),
+    };
+    let text = if layout % 2 == 0 { text } else { format!("\u{feff}{text}") };
+    let encoded = percent_encode(text.as_bytes(), NON_ALPHANUMERIC).to_string();
+    let body = match wrapping % 5 {
+        0 => text,
+        1 => encoded,
+        2 => encoded.replace("%20", "+"),
+        3 => format!("d={encoded}"),
+        _ => format!("r=1&list={}&s=2", encoded.replace("%20", "+")),
+    }
+    .into_bytes();
+    match compression % 4 {
+        0 => body,
+        1 => gzip(&body),
+        2 => body.chunks(body.len() / 2 + 1).flat_map(gzip).collect(),
+        _ => {
+            let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&body).unwrap();
+            encoder.finish().unwrap()
+        }
+    }
+}
+
+/// The records of a request whose every header holds `header`, or `None` if it is refused.
+fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
+    let batch = decode(Input { query, body, deflate: true }, LIMITS).ok()?;
+    let mut frame = Frame::default();
+    frame.set(&Envelope {
+        request_id: uuid::Uuid::nil(),
+        time: jiff::Timestamp::UNIX_EPOCH,
+        ip: None,
+        method: "POST",
+        host: header,
+        path: header,
+        ua: header,
+        referer: header,
+        uuid: header,
+        ssid: header,
+        ucid: header,
+        new_visitor: None,
+        new_session: Some(true),
+        params: batch.slice(&batch.params),
+        params_repeated: batch.slice(&batch.params_repeated),
+        access: None,
+    });
+    Some(batch.records("t", "t.rejected").map(|record| frame.pieces(&record, |pieces| pieces.concat())).collect())
+}
+
+fn events_of(query: &[u8], body: &[u8]) -> Vec<Value> {
+    let records = records(query, body, b"").unwrap();
+    records.iter().map(|record| serde_json::from_slice::<Value>(record).unwrap()["event"].take()).collect()
+}
+
+/// Random bytes seldom get past the first check, so most cases are strung together from fragments that do.
+fn hostile() -> impl Strategy<Value = Vec<u8>> {
+    const FRAGMENTS: &[&str] = &[
+        "{",
+        "}",
+        "[",
+        "]",
+        ":",
+        ",",
+        "\"",
+        "\\",
+        "\"list\":[",
+        "{\"a\":",
+        "\"x\"",
+        "\\ud83d",
+        "\\ude00",
+        "\\u00",
+        "NaN",
+        "-",
+        "Infinity",
+        "1",
+        "0",
+        ".",
+        "e",
+        "null",
+        " ",
+        "\n",
+        "%",
+        "%22",
+        "%7B",
+        "%ff",
+        "+",
+        "&",
+        "d=",
+        "=",
+        "é",
+        "\0",
+    ];
+    let fragments =
+        prop::collection::vec(prop::sample::select(FRAGMENTS), 0..14).prop_map(|all| all.concat().into_bytes());
+    let mutated = (prop::collection::vec(object(value()), 1..4), any::<[u8; 4]>(), any::<(usize, u8, bool)>());
+    let mutated = mutated.prop_map(|(events, form, (at, byte, cut))| {
+        let mut body = encode(&events, form);
+        let at = at % body.len();
+        if cut {
+            body.truncate(at)
+        } else {
+            body[at] = byte
+        }
+        body
+    });
+    prop_oneof![1 => any::<Vec<u8>>(), 3 => fragments, 3 => mutated]
+}
+
+proptest! {
+    #![proptest_config(config())]
+
+    #[test]
+    fn any_events_in_any_encoding_come_out_equal(events in prop::collection::vec(object(value()), 1..5), form: [u8; 4]) {
+        prop_assert_eq!(events_of(b"", &encode(&events, form)), events);
+    }
+
+    #[test]
+    fn any_event_in_a_pixel_comes_out_equal(event in object(value())) {
+        let query = format!("r=1&d={}", percent_encode(event.to_string().as_bytes(), NON_ALPHANUMERIC));
+        prop_assert_eq!(events_of(query.as_bytes(), b""), [event]);
+    }
+
+    #[test]
+    fn any_bytes_give_valid_one_line_records_or_a_refusal(query in hostile(), body in hostile(), header: Vec<u8>) {
+        let pixel = [b"d=", &query[..]].concat();
+        for (query, body) in [(&query[..], &body[..]), (b"", &gzip(&body)), (&pixel, b"")] {
+            for record in records(query, body, &header).unwrap_or_default() {
+                prop_assert!(record.iter().all(|&byte| byte >= b' '));
+                let fields = serde_json::from_slice::<std::collections::BTreeMap<&str, &serde_json::value::RawValue>>(&record);
+                prop_assert!(fields.is_ok_and(|fields| fields.contains_key("request_id")), "{}", record.escape_ascii());
+            }
+        }
+    }
+
+    #[test]
+    fn the_scanner_accepts_what_serde_json_accepts(text in hostile()) {
+        let list = [b"[", &text[..], b"]"].concat();
+        if let Ok(Value::Array(items)) = serde_json::from_slice(&list) {
+            let expected: Vec<_> = items.into_iter().map(|item| if item.is_object() { item } else { Value::Null }).collect();
+            prop_assert_eq!(events_of(b"", &list), expected);
+        }
+    }
+
+    #[test]
+    fn percent_decoding_agrees_with_the_library(text in "[%+a-gA-G0-9é]{0,100}") {
+        let plain: Vec<u8> = percent_encoding::percent_decode_str(&text.replace('+', " ")).collect();
+        prop_assert_eq!(percent::decode(text.as_bytes()), plain);
+    }
+}

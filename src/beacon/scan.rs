@@ -1,0 +1,258 @@
+//! Validates JSON while copying it onto one line. No value is parsed, so digits and key order are kept.
+//!
+//! Two faults that real clients commit are mended on the way: bare `NaN` and `Infinity` (Python) become
+//! `null`, and half a surrogate pair (JavaScript's `slice` inside an emoji) becomes U+FFFD.
+
+use std::ops::Range;
+
+use crate::record::Fault;
+use crate::request::Refusal;
+
+#[derive(Debug)]
+pub enum Failure {
+    Undecodable(Fault, String),
+    Refused(Refusal),
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// Why a scan stopped. Small, because every step returns one.
+#[derive(Clone, Copy)]
+pub enum Stop {
+    Unexpected,
+    Refused(Refusal),
+}
+
+pub struct Scanner<'a> {
+    /// Valid UTF-8.
+    source: &'a [u8],
+    at: usize,
+    /// The start of the stretch that has been scanned but not yet copied.
+    uncopied: usize,
+    max_depth: usize,
+}
+
+impl<'a> Scanner<'a> {
+    pub fn new(source: &'a [u8], max_depth: usize) -> Self {
+        Self { source, at: 0, uncopied: 0, max_depth }
+    }
+
+    pub fn failure(&self, stop: Stop) -> Failure {
+        let detail = match stop {
+            Stop::Refused(refusal) => return refusal.into(),
+            Stop::Unexpected if self.at >= self.source.len() => "the JSON ends too soon".into(),
+            Stop::Unexpected => format!("unexpected character at byte {}", self.at),
+        };
+        Failure::Undecodable(Fault::InvalidJson, detail)
+    }
+
+    /// The next byte that is not white space.
+    pub fn peek(&mut self) -> Option<u8> {
+        while matches!(self.byte(), b' ' | b'\t' | b'\r' | b'\n') {
+            self.at += 1;
+        }
+        self.source.get(self.at).copied()
+    }
+
+    pub fn expect(&mut self, byte: u8) -> Result<(), Stop> {
+        if self.peek() != Some(byte) {
+            return Err(Stop::Unexpected);
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    /// Walks the array or object that starts here, inside `depth` others. `item` must consume one item.
+    pub fn each_item(
+        &mut self,
+        [open, close]: [u8; 2],
+        depth: usize,
+        mut item: impl FnMut(&mut Self) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        self.expect(open)?;
+        self.check_depth(depth)?;
+        if self.peek() != Some(close) {
+            item(self)?;
+            while self.expect(b',').is_ok() {
+                item(self)?;
+            }
+        }
+        self.expect(close)
+    }
+
+    /// Appends the next value, which lies inside `depth` others. Returns its place in `out`, and its source.
+    pub fn copy_value(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(Range<usize>, &'a [u8]), Stop> {
+        self.peek();
+        let (start, source_start) = (out.len(), self.at);
+        self.uncopied = self.at;
+        self.value(depth, out)?;
+        self.replace(self.at, b"", out);
+        Ok((start..out.len(), &self.source[source_start..self.at]))
+    }
+
+    /// Zero at the end, which is valid nowhere.
+    #[inline]
+    fn byte(&self) -> u8 {
+        self.source.get(self.at).copied().unwrap_or(0)
+    }
+
+    #[inline]
+    fn take(&mut self, byte: u8) -> bool {
+        let found = self.byte() == byte;
+        self.at += usize::from(found);
+        found
+    }
+
+    /// Puts `replacement` in place of the source from `start` to here.
+    fn replace(&mut self, start: usize, replacement: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.source[self.uncopied..start]);
+        out.extend_from_slice(replacement);
+        self.uncopied = self.at;
+    }
+
+    #[inline]
+    fn drop_space(&mut self, out: &mut Vec<u8>) {
+        if self.byte() <= b' ' {
+            let start = self.at;
+            self.peek();
+            self.replace(start, b"", out);
+        }
+    }
+
+    fn check_depth(&self, depth: usize) -> Result<(), Stop> {
+        if depth < self.max_depth { Ok(()) } else { Err(Stop::Refused(Refusal::NestedTooDeep)) }
+    }
+
+    #[inline]
+    fn value(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(), Stop> {
+        match self.byte() {
+            b'"' => self.string(out),
+            b'{' => self.container::<b'}'>(depth, out),
+            b'[' => self.container::<b']'>(depth, out),
+            b'0'..=b'9' => self.number(),
+            b'-' if self.source.get(self.at + 1) != Some(&b'I') => self.number(),
+            _ => self.word(out),
+        }
+    }
+
+    fn container<const CLOSE: u8>(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(), Stop> {
+        self.check_depth(depth)?;
+        self.at += 1;
+        self.drop_space(out);
+        if self.take(CLOSE) {
+            return Ok(());
+        }
+        loop {
+            if CLOSE == b'}' {
+                self.string(out)?;
+                self.drop_space(out);
+                if !self.take(b':') {
+                    return Err(Stop::Unexpected);
+                }
+                self.drop_space(out);
+            }
+            self.value(depth + 1, out)?;
+            self.drop_space(out);
+            if !self.take(b',') {
+                return if self.take(CLOSE) { Ok(()) } else { Err(Stop::Unexpected) };
+            }
+            self.drop_space(out);
+        }
+    }
+
+    fn word(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
+        let start = self.at;
+        let words = ["true", "false", "null", "NaN", "Infinity", "-Infinity"];
+        let found = words.iter().position(|word| self.source[start..].starts_with(word.as_bytes()));
+        let index = found.ok_or(Stop::Unexpected)?;
+        self.at += words[index].len();
+        if index > 2 {
+            self.replace(start, b"null", out);
+        }
+        Ok(())
+    }
+
+    fn number(&mut self) -> Result<(), Stop> {
+        self.take(b'-');
+        if !self.take(b'0') {
+            self.digits()?;
+        }
+        if self.take(b'.') {
+            self.digits()?;
+        }
+        if self.take(b'e') || self.take(b'E') {
+            let _ = self.take(b'+') || self.take(b'-');
+            self.digits()?;
+        }
+        // Top-level values need no separator, so `01` and `1-2` would otherwise pass as two of them.
+        if matches!(self.byte(), b'0'..=b'9' | b'-') { Err(Stop::Unexpected) } else { Ok(()) }
+    }
+
+    fn digits(&mut self) -> Result<(), Stop> {
+        let count = self.source[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { Err(Stop::Unexpected) } else { Ok(()) }
+    }
+
+    #[inline]
+    fn string(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
+        if !self.take(b'"') {
+            return Err(Stop::Unexpected);
+        }
+        loop {
+            self.at += plain_length(&self.source[self.at..]);
+            match self.byte() {
+                b'"' => break,
+                b'\\' => self.escape(out)?,
+                _ => return Err(Stop::Unexpected),
+            }
+        }
+        self.at += 1;
+        Ok(())
+    }
+
+    fn escape(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
+        let start = self.at;
+        if self.source.get(start + 1).is_some_and(|byte| b"\"\\/bfnrt".contains(byte)) {
+            self.at += 2;
+            return Ok(());
+        }
+        let unit = self.code_unit().ok_or(Stop::Unexpected)?;
+        self.at += 6;
+        match (unit, self.code_unit()) {
+            (0xD800..=0xDBFF, Some(0xDC00..=0xDFFF)) => self.at += 6,
+            (0xD800..=0xDFFF, _) => self.replace(start, "\u{FFFD}".as_bytes(), out),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// The value of the `\uXXXX` that starts here.
+    fn code_unit(&self) -> Option<u32> {
+        let digits = self.source[self.at..].strip_prefix(b"\\u")?.get(..4)?;
+        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
+    }
+}
+
+/// How many bytes come before the first quote, backslash or control character. Tests eight at a time.
+#[inline]
+pub fn plain_length(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // Sets the top bit of the first byte that is below `bound`. Bytes after that one may be flagged wrongly.
+    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word & (ONES << 7);
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+
+    let mut length = 0;
+    while let Some(word) = text[length..].first_chunk().map(|word| u64::from_le_bytes(*word)) {
+        let found = below(word, b' ') | equal(word, b'"') | equal(word, b'\\');
+        if found != 0 {
+            return length + found.trailing_zeros() as usize / 8;
+        }
+        length += 8;
+    }
+    length + text[length..].iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
+}

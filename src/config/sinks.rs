@@ -1,0 +1,77 @@
+//! Reads the `[sink.NAME]` tables, and checks that every topic has a sink.
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::document::Document;
+use crate::journal::Subscription;
+use crate::pipeline::Route;
+use crate::record::Topic;
+use crate::sink::{self, FileSettings, Kind, SyslogSettings};
+use crate::units::{self, Invalid};
+
+/// The keys that every sink has.
+#[derive(Deserialize)]
+struct Head {
+    r#type: Type,
+    #[serde(default, deserialize_with = "listed_topics")]
+    topics: Vec<Topic>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Type {
+    File,
+    Syslog,
+}
+
+fn listed_topics<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Topic>, D::Error> {
+    let topics = Some(units::one_or_list(deserializer)?).filter(|topics| !topics.is_empty());
+    topics.ok_or_else(|| serde::de::Error::custom("lists no topic; leave the key out to take all"))
+}
+
+pub fn read<'a>(
+    document: &Document,
+    names: impl Iterator<Item = &'a String>,
+    folder: &Path,
+    routes: &[Route],
+) -> Result<Vec<sink::Settings>, Invalid> {
+    let mut written = Vec::new();
+    for (index, route) in routes.iter().enumerate() {
+        written.extend(route.topics().into_iter().map(|(key, a, b)| (format!("route[{index}].{key}"), a, b)));
+    }
+    // Where routes give one topic different rejected topics, the first has its oversize records.
+    let rejected_topics: HashMap<_, _> = written.iter().rev().map(|&(_, a, b)| (a.clone(), b.clone())).collect();
+
+    let mut sinks = Vec::new();
+    for name in names {
+        let key = format!("sink.{name}");
+        let is_plain =
+            (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
+        Invalid::unless(is_plain, &key, "a sink's name is up to 64 letters, digits, `_` or `-`")?;
+        let head: Head = document.read(&key, &[])?;
+        let common = &["type", "topics"];
+        let kind = match head.r#type {
+            Type::File => document.read::<FileSettings>(&key, common)?.resolve(folder).map(Kind::File),
+            Type::Syslog => document.read::<SyslogSettings>(&key, common)?.resolve(folder).map(Kind::Syslog),
+        };
+        let brought =
+            written.iter().filter(|(_, topic, _)| head.topics.contains(topic)).map(|(_, _, rejected)| *rejected);
+        let mut topics: Vec<_> = head.topics.iter().chain(brought).map(Topic::to_string).collect();
+        topics.sort();
+        topics.dedup();
+        sinks.push(sink::Settings {
+            subscription: Subscription { sink: name.clone(), topics },
+            kind: kind.map_err(|invalid| invalid.under(&key))?,
+            rejected_topics: rejected_topics.clone(),
+        });
+    }
+
+    for (key, topic, _) in &written {
+        let is_taken = sinks.iter().any(|sink| sink.subscription.takes(topic));
+        Invalid::unless(is_taken, key, format!("no sink takes the topic `{topic}`"))?;
+    }
+    Ok(sinks)
+}

@@ -1,0 +1,45 @@
+//! A config's text, and where it came from.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, fs, path};
+
+use anyhow::Context;
+use nix::unistd::Uid;
+
+#[derive(Clone)]
+pub struct Source {
+    /// Absolute. Absent for the built-in config.
+    pub path: Option<PathBuf>,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
+        let Some(path) = path else { return Ok(Self { path: None, text: include_str!("default.toml").into() }) };
+        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { path: Some(path::absolute(path)?), text })
+    }
+
+    /// Where relative paths start.
+    pub fn folder(&self) -> PathBuf {
+        self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/")).into()
+    }
+
+    /// A folder name that is the same on each run of this user and file. Links are not followed, so that it
+    /// stays the same when `current` points at a new release.
+    pub fn private_name(&self, user: Uid) -> String {
+        let mut plain = PathBuf::new();
+        for component in self.path.iter().flat_map(|path| path.components()) {
+            if component != path::Component::ParentDir || !plain.pop() {
+                plain.push(component);
+            }
+        }
+        format!("beacongate-{user}-{:08x}", crc32fast::hash(plain.as_os_str().as_encoded_bytes()))
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        self.path.as_deref().unwrap_or(Path::new("the built-in config")).display().fmt(formatter)
+    }
+}

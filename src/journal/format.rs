@@ -1,0 +1,172 @@
+//! The bytes of segments and cursors, version 1. All integers are little-endian.
+//!
+//! ```text
+//! segment  "BGJOURNL" | version: guarded | end: guarded | entry…
+//! guarded  value: u32 | its complement: u32
+//! entry    0xFE | crc: u32 | topic length: u8 | key length: u16 | payload length: u32 | time: i64 (Unix ms)
+//!          | topic | key | payload
+//! cursor   position: u64 | its complement: u64 | the sink's topics, each ending in a newline (none: all)
+//! ```
+//!
+//! `end` is the offset past the last committed entry. It moves in one store, after all of a request's entries
+//! are in place, so a crash commits all of them or none. The CRC-32 covers the rest of its entry, and starts
+//! from the stream's name and the segment's base: a recycled file still holds old entries, which must not pass.
+
+use crc32fast::Hasher;
+
+const MAGIC: &[u8; 8] = b"BGJOURNL";
+const VERSION: u32 = 1;
+pub const END_OFFSET: usize = 16;
+pub const HEADER: usize = 24;
+
+/// Never a byte of UTF-8, so the search for the next entry after damage meets few false starts.
+const MARKER: u8 = 0xFE;
+const CHECKED_FROM: usize = 5;
+const ENTRY_HEADER: usize = 20;
+
+/// One record as the journal and the sinks know it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry<'a> {
+    pub topic: &'a str,
+    /// Empty when there is none.
+    pub key: &'a [u8],
+    /// Unix milliseconds.
+    pub time: i64,
+    pub payload: &'a [u8],
+}
+
+pub fn entry_size(topic: &str, key: &[u8], payload: usize) -> usize {
+    ENTRY_HEADER + topic.len() + key.len() + payload
+}
+
+pub fn seed(stream: &str, base: u64) -> u32 {
+    crc32fast::hash(&[stream.as_bytes(), &base.to_le_bytes()].concat())
+}
+
+fn checksum(seed: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = Hasher::new_with_initial(seed);
+    hasher.update(bytes);
+    hasher.finalize()
+}
+
+pub fn guard(value: u32) -> [u8; 8] {
+    (u64::from(value) | u64::from(!value) << 32).to_le_bytes()
+}
+
+fn unguard(bytes: &[u8], at: usize) -> Option<u32> {
+    let word = u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?);
+    (word as u32 == !(word >> 32) as u32).then_some(word as u32)
+}
+
+pub fn header(end: usize) -> Vec<u8> {
+    [*MAGIC, guard(VERSION), guard(end as u32)].concat()
+}
+
+/// The version of a segment that a later release wrote. A damaged header is not mistaken for one.
+pub fn later_version(segment: &[u8]) -> Option<u32> {
+    unguard(segment, MAGIC.len()).filter(|&version| segment.starts_with(MAGIC) && version > VERSION)
+}
+
+/// Where the committed entries end, unless that part of the header is damaged.
+pub fn committed_end(segment: &[u8]) -> Option<usize> {
+    unguard(segment, END_OFFSET).map(|end| end as usize).filter(|&end| end >= HEADER)
+}
+
+/// Writes an entry, whose payload is `pieces` joined, at the start of `space`. Returns its size.
+pub fn write_entry(space: &mut [u8], seed: u32, topic: &str, key: &[u8], time: i64, pieces: &[&[u8]]) -> usize {
+    let (head, rest) = space.split_first_chunk_mut::<ENTRY_HEADER>().expect("space was reserved");
+    let mut length = 0;
+    for piece in [topic.as_bytes(), key].iter().chain(pieces) {
+        rest[length..length + piece.len()].copy_from_slice(piece);
+        length += piece.len();
+    }
+    head[0] = MARKER;
+    head[5] = u8::try_from(topic.len()).expect("topics are validated");
+    head[6..8].copy_from_slice(&u16::try_from(key.len()).expect("keys are validated").to_le_bytes());
+    head[8..12].copy_from_slice(&((length - topic.len() - key.len()) as u32).to_le_bytes());
+    head[12..20].copy_from_slice(&time.to_le_bytes());
+    let size = ENTRY_HEADER + length;
+    let crc = checksum(seed, &space[CHECKED_FROM..size]);
+    space[1..CHECKED_FROM].copy_from_slice(&crc.to_le_bytes());
+    size
+}
+
+/// The entry at the start of `bytes` and its size, if it is whole and unharmed.
+pub fn read_entry(bytes: &[u8], seed: u32) -> Option<(Entry<'_>, usize)> {
+    let (head, rest) = bytes.split_first_chunk::<ENTRY_HEADER>()?;
+    let (topic, rest) = rest.split_at_checked(head[5].into())?;
+    let (key, rest) = rest.split_at_checked(u16::from_le_bytes([head[6], head[7]]).into())?;
+    let payload = rest.get(..u32::from_le_bytes(*head[8..].first_chunk()?) as usize)?;
+    let size = ENTRY_HEADER + topic.len() + key.len() + payload.len();
+    if head[0] != MARKER || checksum(seed, &bytes[CHECKED_FROM..size]).to_le_bytes() != head[1..CHECKED_FROM] {
+        return None;
+    }
+    let time = i64::from_le_bytes(*head[12..].first_chunk()?);
+    Some((Entry { topic: str::from_utf8(topic).ok()?, key, time, payload }, size))
+}
+
+/// How many bytes of damage lie before the next good entry.
+pub fn damage_length(bytes: &[u8], seed: u32) -> usize {
+    memchr::memchr_iter(MARKER, bytes).find(|&at| read_entry(&bytes[at..], seed).is_some()).unwrap_or(bytes.len())
+}
+
+pub fn cursor_position(position: u64) -> [u8; 16] {
+    (u128::from(position) | u128::from(!position) << 64).to_le_bytes()
+}
+
+pub fn cursor(position: u64, topics: &[String]) -> Vec<u8> {
+    let lines = topics.iter().flat_map(|topic| topic.bytes().chain([b'\n']));
+    cursor_position(position).into_iter().chain(lines).collect()
+}
+
+pub fn read_cursor(bytes: &[u8]) -> Option<(u64, Vec<String>)> {
+    let (head, topics) = bytes.split_first_chunk::<16>()?;
+    let position = u128::from_le_bytes(*head) as u64;
+    let topics = str::from_utf8(topics).ok()?.lines().map(str::to_owned).collect();
+    (*head == cursor_position(position)).then_some((position, topics))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn written(seed: u32) -> Vec<u8> {
+        let mut bytes = vec![0; entry_size("beacon", b"visitor", 7)];
+        assert_eq!(write_entry(&mut bytes, seed, "beacon", b"visitor", -5, &[b"{\"a\"", b":1}"]), bytes.len());
+        bytes
+    }
+
+    #[test]
+    fn an_entry_reads_back_as_written() {
+        let bytes = written(1);
+        let entry = Entry { topic: "beacon", key: b"visitor", time: -5, payload: b"{\"a\":1}" };
+        assert_eq!(read_entry(&bytes, 1), Some((entry, bytes.len())));
+    }
+
+    #[test]
+    fn any_flipped_bit_or_cut_is_noticed_and_the_next_entry_is_found() {
+        let good = written(1);
+        for bit in 0..good.len() * 8 {
+            let mut bytes = good.repeat(2);
+            bytes[bit / 8] ^= 1 << (bit % 8);
+            assert_eq!(read_entry(&bytes, 1), None);
+            assert_eq!(damage_length(&bytes, 1), good.len());
+            assert_eq!(read_entry(&good[..bit / 8], 1), None);
+        }
+    }
+
+    #[test]
+    fn an_entry_left_in_a_recycled_file_does_not_pass() {
+        assert_eq!(read_entry(&written(seed("a", 0)), seed("a", 4096)), None);
+        assert_eq!(read_entry(&written(seed("a", 0)), seed("b", 0)), None);
+    }
+
+    #[test]
+    fn a_damaged_version_is_not_taken_for_a_later_one() {
+        let mut bytes = header(HEADER);
+        bytes[8] = 2;
+        assert_eq!(later_version(&bytes), None);
+        bytes[8..16].copy_from_slice(&guard(2));
+        assert_eq!(later_version(&bytes), Some(2));
+    }
+}

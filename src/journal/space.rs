@@ -1,0 +1,148 @@
+//! Who may take how much room. The totals live in a mapped file, so that the limits hold over two servers.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use super::folders::{self, STREAM_PREFIX, Tier};
+use super::mapping::{Mapped, Mapping};
+use super::{Full, Settings};
+use crate::units::{KIB, MIB};
+
+const PAGE: usize = 4 * KIB;
+/// A commit above this size leaves the last quarter of memory to smaller ones.
+const LARGE_COMMIT: usize = 16 * KIB;
+const MAX_SPARE_BYTES: usize = 32 * MIB;
+
+pub struct Space {
+    pub settings: Settings,
+    pub segment_size: usize,
+    totals: Mapping,
+    _shared_lock: File,
+    /// Emptied segments, kept because a copy into a reused mapping costs a third of one into a fresh mapping.
+    spares: Mutex<Vec<(PathBuf, Mapped)>>,
+    spare_bytes: AtomicUsize,
+}
+
+impl Space {
+    pub fn open(settings: Settings, workers: usize) -> io::Result<Self> {
+        let file = folders::open_private(&settings.memory_dir.join("usage"))?;
+        let space = Self {
+            // The segments being written cannot spill, so together they get an eighth of the limit.
+            segment_size: (settings.memory_limit / (8 * workers) / PAGE * PAGE).clamp(PAGE, MIB),
+            settings,
+            totals: Mapping::new(&file, PAGE)?,
+            _shared_lock: file.try_clone()?,
+            spares: Mutex::default(),
+            spare_bytes: AtomicUsize::new(0),
+        };
+        // A server that starts alone counts afresh, which mends whatever a crash left half done.
+        if file.try_lock().is_ok() {
+            for tier in [Tier::Memory, Tier::Disk] {
+                space.total(tier).store(segment_bytes(space.folder(tier))?, Relaxed);
+            }
+        }
+        file.lock_shared()?;
+        Ok(space)
+    }
+
+    pub fn folder(&self, tier: Tier) -> &Path {
+        match tier {
+            Tier::Memory => &self.settings.memory_dir,
+            Tier::Disk => &self.settings.spill_dir,
+        }
+    }
+
+    fn total(&self, tier: Tier) -> &AtomicU64 {
+        self.totals.word(tier as usize * 8)
+    }
+
+    pub fn used(&self, tier: Tier) -> usize {
+        let spare = if tier == Tier::Memory { self.spare_bytes.load(Relaxed) } else { 0 };
+        (self.total(tier).load(Relaxed) as usize).saturating_sub(spare)
+    }
+
+    pub fn reserve(&self, tier: Tier, size: usize, limit: usize) -> bool {
+        let grow = |total: u64| Some(total + size as u64).filter(|&total| total <= limit as u64);
+        self.total(tier).fetch_update(Relaxed, Relaxed, grow).is_ok()
+    }
+
+    pub fn release(&self, tier: Tier, size: usize) {
+        let _ = self.total(tier).fetch_update(Relaxed, Relaxed, |total| Some(total.saturating_sub(size as u64)));
+    }
+
+    pub fn admits(&self, commit: usize) -> bool {
+        commit <= LARGE_COMMIT || self.used(Tier::Memory) + commit <= self.settings.memory_limit / 4 * 3
+    }
+
+    /// An empty segment at `path`, of at least `size` bytes.
+    pub fn allocate(&self, path: &Path, size: usize) -> Result<Mapped, Full> {
+        if size <= self.segment_size
+            && let Some((old_path, mapped)) = self.take_spare()
+        {
+            if fs::rename(&old_path, path).is_ok() {
+                return Ok(mapped);
+            }
+            self.remove(Tier::Memory, &old_path, mapped.size());
+        }
+        let size = size.max(self.segment_size).next_multiple_of(PAGE);
+        while !self.reserve(Tier::Memory, size, self.settings.memory_limit) {
+            if !self.drop_spare() {
+                return Err(Full::Limit);
+            }
+        }
+        folders::open_private(path).and_then(|file| Mapped::new(&file, size)).map_err(|error| {
+            self.remove(Tier::Memory, path, size);
+            Full::Folder(error)
+        })
+    }
+
+    /// Takes back a memory segment that is no longer needed.
+    pub fn recycle(&self, path: PathBuf, mut mapped: Mapped) {
+        let room = MAX_SPARE_BYTES.min(self.settings.memory_limit / 4);
+        if mapped.size() != self.segment_size || self.spare_bytes.load(Relaxed) + mapped.size() > room {
+            return self.remove(Tier::Memory, &path, mapped.size());
+        }
+        mapped.clear();
+        // Under its old name, the empty file would hide the copy on disk from whoever adopts the stream.
+        let spare_path = path.with_extension("spare");
+        if fs::rename(&path, &spare_path).is_err() {
+            return self.remove(Tier::Memory, &path, mapped.size());
+        }
+        self.spare_bytes.fetch_add(mapped.size(), Relaxed);
+        self.spares.lock().unwrap().push((spare_path, mapped));
+    }
+
+    pub fn remove(&self, tier: Tier, path: &Path, size: usize) {
+        let _ = fs::remove_file(path);
+        self.release(tier, size);
+    }
+
+    pub fn drop_spare(&self) -> bool {
+        self.take_spare().map(|(path, mapped)| self.remove(Tier::Memory, &path, mapped.size())).is_some()
+    }
+
+    fn take_spare(&self) -> Option<(PathBuf, Mapped)> {
+        let spare = self.spares.lock().unwrap().pop()?;
+        self.spare_bytes.fetch_sub(spare.1.size(), Relaxed);
+        Some(spare)
+    }
+}
+
+/// Whether a file in a stream's folder counts toward its tier's limit.
+pub fn is_counted(name: &str) -> bool {
+    folders::cursor_sink(name).is_none()
+}
+
+fn segment_bytes(top: &Path) -> io::Result<u64> {
+    let mut total = 0;
+    for (_, stream) in folders::list(top)?.iter().filter(|(name, _)| name.starts_with(STREAM_PREFIX)) {
+        for (_, path) in folders::list(stream)?.iter().filter(|(name, _)| is_counted(name)) {
+            total += fs::metadata(path)?.len();
+        }
+    }
+    Ok(total)
+}

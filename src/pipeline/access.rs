@@ -1,0 +1,73 @@
+//! The access phase: who is asking, and with which events.
+
+use hyper::Method;
+use hyper::header::CONTENT_ENCODING;
+use tokio::sync::Semaphore;
+
+use super::Exchange;
+use super::route::{Beacon, Content};
+use crate::beacon::{self, Batch, Input, Limits, identity};
+use crate::request::{Refusal, Request};
+use crate::units::KIB;
+
+/// A body that is or inflates to more than this is decoded off the worker, so that pixels do not wait for it.
+const LARGE_BODY: usize = 256 * KIB;
+/// Each large decoding holds a few copies of its body, so only some run at once.
+static LARGE_DECODINGS: Semaphore = Semaphore::const_new(4);
+const MAX_NAMED_VISITOR: usize = 128;
+
+pub async fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
+    let (worker, route) = (exchange.worker, exchange.route());
+    let request = &mut exchange.request;
+    exchange.identity = worker.cookies.identify(&request.head.headers, route.identity);
+    request.body.read(route.max_body, worker.site.body_timeout, &worker.buffers).await?;
+
+    if let Content::Beacon(beacon) = &route.content
+        && !matches!(request.head.method, Method::HEAD | Method::OPTIONS)
+    {
+        exchange.batch = decode(request, beacon.limits).await?;
+        choose_topics(beacon, &mut exchange.batch);
+        if exchange.identity.visitor.novelty() != Some(false) && name_visitors(beacon, &mut exchange.batch) {
+            exchange.identity.is_named = true;
+        }
+    }
+    Ok(())
+}
+
+async fn decode(request: &mut Request, limits: Limits) -> Result<Batch, Refusal> {
+    let body = request.body.bytes();
+    let deflate = !body.is_empty() && request.header(CONTENT_ENCODING).eq_ignore_ascii_case(b"deflate");
+    if body.len() <= LARGE_BODY {
+        let small = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
+        match beacon::decode(Input { query: request.query(), body, deflate }, small) {
+            Err(Refusal::InflatedTooLarge) if limits.max_inflated > LARGE_BODY => {}
+            outcome => return outcome,
+        }
+    }
+    let (query, body) = (request.query().to_vec(), body.clone());
+    let permit = LARGE_DECODINGS.acquire().await;
+    let decoding = tokio::task::spawn_blocking(move || {
+        let _permit = permit;
+        beacon::decode(Input { query: &query, body: &body, deflate }, limits)
+    });
+    let batch = decoding.await.map_err(|_| Refusal::InternalError)??;
+    request.body.charge(batch.text.len())?;
+    Ok(batch)
+}
+
+fn choose_topics(beacon: &'static Beacon, Batch { text, events, .. }: &mut Batch) {
+    let Some(field) = &beacon.topic_field else { return };
+    for event in events {
+        event.topic = event.field(text, field).and_then(|value| beacon.topic_map.get(&*value));
+    }
+}
+
+/// Returns whether any event names its visitor.
+fn name_visitors(beacon: &Beacon, Batch { text, events, .. }: &mut Batch) -> bool {
+    let Some(field) = &beacon.visitor_field else { return false };
+    for event in &mut *events {
+        let is_usable = |id: &str| id.len() <= MAX_NAMED_VISITOR && !identity::is_placeholder(id.as_bytes());
+        event.visitor = event.field(text, field).filter(|id| is_usable(id)).map(Box::from);
+    }
+    events.iter().any(|event| event.visitor.is_some())
+}

@@ -1,0 +1,89 @@
+//! Chooses a request's route: those that name its host first; then exact path, first regex, longest prefix.
+
+use std::cmp::Reverse;
+
+use hyper::Method;
+use hyper::header::HeaderValue;
+use regex::bytes::Regex;
+
+use super::Route;
+use crate::request::{Refusal, Request};
+
+pub enum Pattern {
+    Exact(Vec<Vec<u8>>),
+    Regex(Regex),
+    Prefix(Vec<u8>),
+}
+
+/// What a request must look like for a route to take it. An empty list allows anything.
+pub struct Matcher {
+    /// Lower case. One that starts with a dot stands for every name below it.
+    pub hosts: Vec<String>,
+    pub methods: Vec<Method>,
+    pub pattern: Pattern,
+}
+
+impl Matcher {
+    fn rank(&self) -> impl Ord + use<> {
+        let pattern = match &self.pattern {
+            Pattern::Exact(_) => (0, Reverse(0)),
+            Pattern::Regex(_) => (1, Reverse(0)),
+            Pattern::Prefix(prefix) => (2, Reverse(prefix.len())),
+        };
+        (self.hosts.is_empty(), pattern)
+    }
+
+    fn covers(&self, request: &Request) -> bool {
+        let path = &request.path;
+        let is_named = |name: &String| {
+            let host = request.host();
+            let skipped = if name.starts_with('.') { host.len().saturating_sub(name.len()) } else { 0 };
+            host[skipped..].eq_ignore_ascii_case(name.as_bytes())
+        };
+        (self.hosts.is_empty() || self.hosts.iter().any(is_named))
+            && match &self.pattern {
+                Pattern::Exact(paths) => paths.contains(path),
+                Pattern::Regex(regex) => regex.is_match(path),
+                Pattern::Prefix(prefix) => path.starts_with(prefix),
+            }
+    }
+
+    fn takes(&self, method: &Method) -> bool {
+        self.methods.is_empty() || self.methods.contains(method)
+    }
+}
+
+pub struct Router {
+    /// In order of precedence.
+    routes: Vec<Route>,
+}
+
+impl Router {
+    pub fn new(mut routes: Vec<Route>) -> Self {
+        routes.sort_by_key(|route| route.matcher.rank());
+        Self { routes }
+    }
+
+    pub fn choose(&self, request: &Request) -> Result<&Route, Refusal> {
+        if request.path.is_empty() {
+            return Err(Refusal::Malformed);
+        }
+        let mut refusal = Refusal::NotFound;
+        for route in self.routes.iter().filter(|route| route.matcher.covers(request)) {
+            if route.matcher.takes(&request.head.method) {
+                return Ok(route);
+            }
+            refusal = Refusal::MethodNotAllowed;
+        }
+        Err(refusal)
+    }
+
+    /// The `Allow` header for a request whose method no route takes.
+    pub fn allowed_methods(&self, request: &Request) -> HeaderValue {
+        let matchers = self.routes.iter().map(|route| &route.matcher).filter(|matcher| matcher.covers(request));
+        let mut methods: Vec<_> = matchers.flat_map(|matcher| &matcher.methods).map(Method::as_str).collect();
+        methods.sort_unstable();
+        methods.dedup();
+        methods.join(", ").parse().expect("methods are tokens")
+    }
+}

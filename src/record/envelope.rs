@@ -1,0 +1,176 @@
+//! Writes records. What a request's records share is written once, and each record is a list of slices.
+
+use std::io::Write;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use jiff::Timestamp;
+use jiff::fmt::temporal::DateTimePrinter;
+use uuid::Uuid;
+
+use super::{Fault, json};
+
+/// What all the records of one request say. Empty text is left out.
+pub struct Envelope<'a> {
+    pub request_id: Uuid,
+    pub time: Timestamp,
+    pub ip: Option<IpAddr>,
+    pub method: &'a str,
+    pub host: &'a [u8],
+    pub path: &'a [u8],
+    pub ua: &'a [u8],
+    pub referer: &'a [u8],
+    pub uuid: &'a [u8],
+    pub ssid: &'a [u8],
+    pub ucid: &'a [u8],
+    pub new_visitor: Option<bool>,
+    pub new_session: Option<bool>,
+    /// JSON objects.
+    pub params: &'a [u8],
+    pub params_repeated: &'a [u8],
+    pub access: Option<Access>,
+}
+
+/// How a request that is not a beacon was answered.
+pub struct Access {
+    pub status: u16,
+    pub bytes: u64,
+    pub duration: Duration,
+}
+
+/// Input that could not be decoded, as the fields of its record.
+#[derive(Clone, Debug)]
+pub struct Rejection {
+    pub fault: Fault,
+    fields: Vec<u8>,
+}
+
+impl Rejection {
+    pub fn new(fault: Fault, detail: &str, raw: &[u8]) -> Self {
+        let mut fields = Vec::new();
+        json::text_field(&mut fields, "error", fault.code().as_bytes());
+        json::text_field(&mut fields, "detail", detail.as_bytes());
+        json::name(&mut fields, "raw");
+        json::string(&mut fields, BASE64_STANDARD.encode(raw).as_bytes());
+        Self { fault, fields }
+    }
+}
+
+pub enum Content<'a> {
+    /// A JSON object, or nothing for a request that carried no event.
+    Event(&'a [u8]),
+    Rejected(&'a Rejection),
+}
+
+/// What sets one record apart from the others of its request.
+pub struct Record<'a> {
+    pub topic: &'a str,
+    pub index: usize,
+    /// The visitor, where the event names its own.
+    pub visitor: Option<&'a str>,
+    pub content: Content<'a>,
+    /// JSON objects, or empty.
+    pub common: &'a [u8],
+    pub extra: &'a [u8],
+}
+
+/// An envelope, written. It is reused from request to request.
+#[derive(Default)]
+pub struct Frame {
+    text: Vec<u8>,
+    /// Where `text` is cut for the index, and around the visitor's fields.
+    cuts: [usize; 3],
+    named_visitor: Vec<u8>,
+}
+
+impl Frame {
+    pub fn set(&mut self, envelope: &Envelope) {
+        const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+        let out = &mut self.text;
+        out.clear();
+        out.extend_from_slice(b"\",\"request_id\":\"");
+        out.extend_from_slice(envelope.request_id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
+        out.extend_from_slice(b"\",\"index\":");
+        self.cuts[0] = out.len();
+        out.extend_from_slice(b",\"time\":\"");
+        TIME.print_timestamp(&envelope.time, &mut *out).expect("a Vec takes any write");
+        out.push(b'"');
+        if let Some(ip) = envelope.ip {
+            json::name(out, "ip");
+            write_address(out, ip);
+        }
+        json::text_field(out, "method", envelope.method.as_bytes());
+        json::text_field(out, "host", envelope.host);
+        json::text_field(out, "path", envelope.path);
+        json::text_field(out, "ua", envelope.ua);
+        json::text_field(out, "referer", envelope.referer);
+        self.cuts[1] = out.len();
+        json::text_field(out, "uuid", envelope.uuid);
+        json::raw_field(out, "new_visitor", flag(envelope.new_visitor));
+        self.cuts[2] = out.len();
+        json::text_field(out, "ssid", envelope.ssid);
+        json::raw_field(out, "new_session", flag(envelope.new_session));
+        json::text_field(out, "ucid", envelope.ucid);
+        json::raw_field(out, "params", envelope.params);
+        json::raw_field(out, "params_repeated", envelope.params_repeated);
+        if let Some(Access { status, bytes, duration }) = envelope.access {
+            let (whole, thousandths) = (duration.as_millis(), duration.as_micros() % 1000);
+            let _ = write!(out, r#","status":{status},"bytes":{bytes},"duration_ms":{whole}.{thousandths:03}"#);
+        }
+    }
+
+    /// Gives `take` the slices that make up a record.
+    #[inline]
+    pub fn pieces<T>(&mut self, record: &Record, take: impl FnOnce(&[&[u8]]) -> T) -> T {
+        let [index_at, visitor_at, session_at] = self.cuts;
+        let visitor = match record.visitor {
+            None => &self.text[visitor_at..session_at],
+            Some(visitor) => {
+                self.named_visitor.clear();
+                json::text_field(&mut self.named_visitor, "uuid", visitor.as_bytes());
+                json::raw_field(&mut self.named_visitor, "new_visitor", flag(Some(false)));
+                &self.named_visitor
+            }
+        };
+        let label = |name: &'static [u8], json: &[u8]| if json.is_empty() { &[] } else { name };
+        let (content_label, content): (&[u8], &[u8]) = match record.content {
+            Content::Event(event) => (label(b",\"event\":", event), event),
+            Content::Rejected(rejection) => (b"", &rejection.fields),
+        };
+        take(&[
+            b"{\"v\":1,\"topic\":\"",
+            record.topic.as_bytes(),
+            &self.text[..index_at],
+            itoa::Buffer::new().format(record.index).as_bytes(),
+            &self.text[index_at..visitor_at],
+            visitor,
+            &self.text[session_at..],
+            content_label,
+            content,
+            label(b",\"common\":", record.common),
+            record.common,
+            label(b",\"extra\":", record.extra),
+            record.extra,
+            b"}",
+        ])
+    }
+}
+
+fn flag(value: Option<bool>) -> &'static [u8] {
+    value.map_or(b"", |value| if value { b"true" } else { b"false" })
+}
+
+fn write_address(out: &mut Vec<u8>, address: IpAddr) {
+    match address {
+        IpAddr::V4(address) => {
+            for (octet, before) in address.octets().into_iter().zip(b"\"...") {
+                out.push(*before);
+                out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+            }
+            out.push(b'"');
+        }
+        IpAddr::V6(address) => json::string(out, address.to_string().as_bytes()),
+    }
+}

@@ -1,0 +1,31 @@
+//! The record: one line of JSON per event. `docs/record.md` describes its fields.
+
+mod envelope;
+pub mod json;
+pub mod parts;
+mod topic;
+
+pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection};
+pub use topic::Topic;
+
+/// Why an input went to the rejected topic.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    InvalidGzip,
+    InvalidJson,
+    InvalidUtf8,
+    NotAnObject,
+}
+
+impl Fault {
+    pub const ALL: [Self; 4] = [Self::InvalidGzip, Self::InvalidJson, Self::InvalidUtf8, Self::NotAnObject];
+
+    pub fn code(self) -> &'static str {
+        match self {
+            Self::InvalidGzip => "invalid_gzip",
+            Self::InvalidJson => "invalid_json",
+            Self::InvalidUtf8 => "invalid_utf8",
+            Self::NotAnObject => "not_an_object",
+        }
+    }
+}

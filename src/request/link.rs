@@ -1,0 +1,46 @@
+//! What a request knows of its connection.
+
+use std::cell::Cell;
+use std::net::SocketAddr;
+use std::time::Instant;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Activity {
+    /// Accepted, and nothing received yet.
+    New,
+    /// Part of a request's head is in.
+    Head,
+    /// A request is in the pipeline.
+    Busy,
+    /// Between requests.
+    Idle,
+}
+
+pub struct Link {
+    pub peer: SocketAddr,
+    /// The client may still be sending when the connection closes.
+    pub has_unread_input: Cell<bool>,
+    activity: Cell<(Activity, Instant)>,
+}
+
+impl Link {
+    pub fn new(peer: SocketAddr) -> Self {
+        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        Self { peer, has_unread_input: Cell::new(false), activity: Cell::new((Activity::New, Instant::now())) }
+    }
+
+    /// What the connection is doing, and since when.
+    pub fn activity(&self) -> (Activity, Instant) {
+        self.activity.get()
+    }
+
+    /// A request's head is complete. Its time still counts from its first byte, or for a pipelined one from
+    /// the reply before it.
+    pub fn mark_busy(&self) {
+        self.activity.set((Activity::Busy, self.activity.get().1));
+    }
+
+    pub fn enter(&self, activity: Activity) {
+        self.activity.set((activity, Instant::now()));
+    }
+}

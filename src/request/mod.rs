@@ -1,0 +1,77 @@
+//! A request and its reply, as the phases see them. All of it stays on the worker that accepted it.
+
+mod body;
+mod buffers;
+mod client;
+pub mod cookies;
+mod link;
+mod path;
+mod refusal;
+mod reply;
+
+use std::net::IpAddr;
+use std::rc::Rc;
+use std::time::Instant;
+
+use hyper::body::Incoming;
+use hyper::header::{AsHeaderName, HOST};
+use hyper::http::request::Parts;
+use ipnet::IpNet;
+use jiff::Timestamp;
+use uuid::Uuid;
+
+pub use body::Body;
+pub use buffers::{Buffers, Hold};
+pub use link::{Activity, Link};
+pub use path::normalise_path;
+pub use refusal::Refusal;
+pub use reply::{Chunk, Reply, ReplyBody};
+
+pub struct Request {
+    pub id: Uuid,
+    pub time: Timestamp,
+    pub started: Instant,
+    pub head: Parts,
+    /// Decoded and normalised. Empty if the target is not a valid path.
+    pub path: Vec<u8>,
+    /// The client's address, as far as trusted proxies vouch for it.
+    pub client: IpAddr,
+    pub body: Body,
+    pub link: Rc<Link>,
+}
+
+impl Request {
+    pub fn new(request: hyper::Request<Incoming>, link: Rc<Link>, trusted_proxies: &[IpNet]) -> Self {
+        let (head, body) = request.into_parts();
+        let time = Timestamp::now();
+        Self {
+            id: uuid::Builder::from_unix_timestamp_millis(time.as_millisecond() as u64, &rand::random()).into_uuid(),
+            time,
+            started: link.activity().1,
+            path: normalise_path(head.uri.path().as_bytes()).unwrap_or_default(),
+            client: client::address(link.peer.ip(), &head.headers, trusted_proxies),
+            body: Body::new(body),
+            head,
+            link,
+        }
+    }
+
+    /// A header's first value, or nothing.
+    pub fn header(&self, name: impl AsHeaderName) -> &[u8] {
+        self.head.headers.get(name).map_or(b"", |value| value.as_bytes())
+    }
+
+    pub fn query(&self) -> &[u8] {
+        self.head.uri.query().unwrap_or_default().as_bytes()
+    }
+
+    /// The host that the request names, without port or final dot, in the client's own case.
+    pub fn host(&self) -> &[u8] {
+        let host = self.head.uri.host().map_or_else(|| self.header(HOST), str::as_bytes);
+        let name = match host.iter().rposition(|&byte| byte == b':' || byte == b']') {
+            Some(colon) if host[colon] == b':' => &host[..colon],
+            _ => host,
+        };
+        name.strip_suffix(b".").unwrap_or(name)
+    }
+}

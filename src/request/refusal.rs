@@ -1,0 +1,61 @@
+//! Every way in which the gateway turns a request down: its status, its metric label and what the client reads.
+
+use std::error::Error;
+use std::io;
+
+use hyper::StatusCode;
+
+macro_rules! refusals {
+    ($($variant:ident = $status:literal, $label:literal, $message:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Refusal { $($variant),* }
+
+        impl Refusal {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn status(self) -> StatusCode {
+                StatusCode::from_u16(match self { $(Self::$variant => $status),* }).expect("a valid status")
+            }
+
+            pub fn label(self) -> &'static str {
+                match self { $(Self::$variant => $label),* }
+            }
+
+            pub fn message(self) -> &'static str {
+                match self { $(Self::$variant => concat!($message, "\n")),* }
+            }
+        }
+    };
+}
+
+refusals! {
+    Malformed = 400, "malformed", "The request is not valid HTTP.";
+    Abandoned = 400, "abandoned", "The request ended before it was complete.";
+    NotFound = 404, "not_found", "Not found.";
+    MethodNotAllowed = 405, "method_not_allowed", "This path does not take that method.";
+    HeadTimeout = 408, "head_timeout", "The request's head took longer than head_timeout.";
+    BodyTimeout = 408, "body_timeout", "The request's body took longer than body_timeout.";
+    BodyTooLarge = 413, "body_too_large", "The body is larger than max_body.";
+    InflatedTooLarge = 413, "inflated_too_large", "The body inflates to more than max_inflated.";
+    TooManyEvents = 413, "too_many_events", "The batch holds more than max_events.";
+    TooManyFields = 413, "too_many_fields", "The form holds more than 65,536 fields.";
+    NestedTooDeep = 413, "nested_too_deep", "The JSON is nested deeper than max_depth.";
+    RecordsTooLarge = 413, "records_too_large",
+        "The records would be larger than max_records, or than records_allowance plus records_ratio times the bytes sent.";
+    UriTooLong = 414, "uri_too_long", "The request line is longer than max_head.";
+    HeadTooLarge = 431, "head_too_large", "The request's head is larger than max_head.";
+    InternalError = 500, "internal_error", "The gateway failed to handle this request.";
+    BuffersFull = 503, "buffers_full", "Uploads have filled max_buffered. Retry later.";
+    ConnectionsFull = 503, "connections_full", "The gateway is at max_connections. Retry later.";
+    JournalFull = 503, "journal_full", "The journal is full. Retry later.";
+}
+
+impl Refusal {
+    /// hyper reports broken chunk framing as invalid input; any other failure means that the client left.
+    pub fn of_body_error(error: &hyper::Error) -> Self {
+        match error.source().and_then(|source| source.downcast_ref::<io::Error>()).map(io::Error::kind) {
+            Some(io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData) => Self::Malformed,
+            _ => Self::Abandoned,
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! A worker's open connections. One sweep keeps all their time limits, so that a request sets no timer.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
+
+use super::Settings;
+use crate::request::{Activity, Buffers, Hold, Link, Refusal};
+
+/// An idle connection gives up its buffers after this long.
+const PARK_AFTER: Duration = Duration::from_secs(2);
+/// In a drain, a client that is about to reuse its connection gets this long to do so and be told to close.
+const DRAIN_GRACE: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    Park,
+    Close,
+    Refuse(Refusal),
+}
+
+/// What the sweep sees of a connection, and how it reaches it.
+pub struct Watch {
+    pub link: Rc<Link>,
+    /// Since when the client has taken none of the reply.
+    pub stalled_since: Cell<Option<Instant>>,
+    pub head_hold: RefCell<Option<Hold>>,
+    pub is_parked: Cell<bool>,
+    order: Cell<Option<Order>>,
+    waker: RefCell<Waker>,
+}
+
+impl Watch {
+    pub fn poll_order(&self, context: &Context) -> Poll<Order> {
+        self.waker.borrow_mut().clone_from(context.waker());
+        self.order.take().map_or(Poll::Pending, Poll::Ready)
+    }
+
+    fn give(&self, order: Order) {
+        self.order.set(Some(order));
+        self.waker.borrow().wake_by_ref();
+    }
+
+    fn idle_since(&self) -> Option<Instant> {
+        let (activity, since) = self.link.activity();
+        let is_idle = matches!(activity, Activity::New | Activity::Idle) && self.stalled_since.get().is_none();
+        is_idle.then_some(since)
+    }
+
+    fn due_order(&self, now: Instant, settings: &Settings, drain: Option<Instant>) -> Option<Order> {
+        if let Some(since) = self.stalled_since.get() {
+            return (now - since >= settings.send_timeout).then_some(Order::Close);
+        }
+        let (activity, since) = self.link.activity();
+        let age = now - since;
+        match activity {
+            Activity::Busy => None,
+            Activity::Head => (age >= settings.head_timeout).then_some(Order::Refuse(Refusal::HeadTimeout)),
+            Activity::New if age >= settings.head_timeout => Some(Order::Close),
+            Activity::Idle if age >= settings.idle_timeout => Some(Order::Close),
+            _ if drain.is_some_and(|start| now - start.max(since) >= DRAIN_GRACE) => Some(Order::Close),
+            _ => (age >= PARK_AFTER && !self.is_parked.get()).then_some(Order::Park),
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Connections {
+    watches: RefCell<HashMap<*const Watch, Rc<Watch>>>,
+}
+
+impl Connections {
+    pub fn len(&self) -> usize {
+        self.watches.borrow().len()
+    }
+
+    pub fn add(&self, link: Link) -> Rc<Watch> {
+        let watch = Rc::new(Watch {
+            link: Rc::new(link),
+            stalled_since: Cell::new(None),
+            head_hold: RefCell::new(None),
+            is_parked: Cell::new(false),
+            order: Cell::new(None),
+            waker: RefCell::new(Waker::noop().clone()),
+        });
+        self.watches.borrow_mut().insert(Rc::as_ptr(&watch), watch.clone());
+        watch
+    }
+
+    pub fn remove(&self, watch: &Watch) {
+        self.watches.borrow_mut().remove(&std::ptr::from_ref(watch));
+    }
+
+    /// `drain` is when the drain began, if it has.
+    pub fn sweep(&self, settings: &Settings, drain: Option<Instant>) {
+        let now = Instant::now();
+        for watch in self.watches.borrow().values().filter(|watch| watch.order.get().is_none()) {
+            watch.due_order(now, settings, drain).inspect(|&order| watch.give(order));
+        }
+    }
+
+    /// Closes whichever has waited longest for its client: an idle connection, a reply or an upload.
+    pub fn evict_one(&self, buffers: &Buffers) -> bool {
+        let watches = self.watches.borrow();
+        let open = watches.values().filter(|watch| watch.order.get() != Some(Order::Close));
+        let waiting = open.filter_map(|watch| Some((watch.idle_since().or(watch.stalled_since.get())?, watch)));
+        match waiting.min_by_key(|(since, _)| *since) {
+            Some((since, watch)) if buffers.slowest().is_none_or(|upload| since <= upload) => {
+                watch.give(Order::Close);
+                true
+            }
+            _ => buffers.evict_slowest(Refusal::ConnectionsFull),
+        }
+    }
+}

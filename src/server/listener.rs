@@ -1,0 +1,66 @@
+//! Listening sockets, and the loop that hands their connections to the least loaded worker.
+
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::Context;
+use rustix::net::{SocketFlags, acceptfrom_with};
+use socket2::{Domain, Socket, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::worker::Door;
+use crate::metrics::Throttle;
+
+pub fn bind(address: SocketAddr, backlog: u16) -> anyhow::Result<TcpListener> {
+    let bind = || -> io::Result<Socket> {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        // Accepted sockets inherit this, which saves a call on each.
+        socket.set_tcp_nodelay(true)?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(backlog.into())?;
+        Ok(socket)
+    };
+    bind().map(Socket::into).with_context(|| format!("cannot listen on {address}"))
+}
+
+/// Unlike tokio's own listener, this one leaves the accepted sockets for their workers to register.
+#[allow(unsafe_code)]
+pub fn register(listener: TcpListener) -> io::Result<AsyncFd<TcpListener>> {
+    // SAFETY: a `TcpListener` owns its descriptor, and keeps it open until it is dropped.
+    Ok(unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) }?)
+}
+
+/// Runs until `stop` is ready, and never drops a connection that it has accepted.
+pub async fn accept(listener: AsyncFd<TcpListener>, doors: &[Door], stop: impl Future) {
+    let mut stop = std::pin::pin!(stop);
+    loop {
+        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+        let next = listener.async_io(Interest::READABLE, |listener| Ok(acceptfrom_with(listener, flags)?));
+        let accepted = tokio::select! {
+            biased;
+            _ = &mut stop => return,
+            accepted = next => accepted,
+        };
+        match accepted {
+            Ok((stream, peer)) => {
+                let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) else { continue };
+                let door = doors.iter().min_by_key(|door| door.load.load(Relaxed)).expect("there is a worker");
+                door.load.fetch_add(1, Relaxed);
+                let _ = door.connections.send((stream.into(), peer)).await;
+            }
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => {
+                static LOG: Throttle = Throttle::new();
+                if LOG.allows() {
+                    tracing::error!("cannot accept connections: {error}");
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}

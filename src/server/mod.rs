@@ -1,0 +1,74 @@
+//! Accepts connections and serves HTTP on them, with one single-threaded runtime per worker.
+
+mod connection;
+mod connections;
+mod listener;
+mod settings;
+mod socket;
+mod worker;
+
+use std::io;
+use std::net::TcpListener;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use rustix::process::{Resource, getrlimit, setrlimit};
+use tokio::sync::watch;
+
+pub use listener::bind;
+pub use settings::Settings;
+
+use crate::journal::Writer;
+use crate::pipeline::Site;
+use worker::Door;
+
+/// Files that the gateway needs besides its clients' sockets.
+const OTHER_FILES: u64 = 256;
+
+pub struct Server {
+    doors: Arc<[Door]>,
+    workers: Vec<JoinHandle<()>>,
+    /// Dropped to stop the accepting.
+    accepting: watch::Sender<()>,
+}
+
+impl Server {
+    /// Starts a worker for each writer.
+    pub fn start(settings: Settings, site: Site, writers: Vec<Writer>) -> io::Result<Self> {
+        let (settings, site) = (&*Box::leak(Box::new(fit_file_limit(settings))), &*Box::leak(Box::new(site)));
+        let started = writers.into_iter().map(|writer| worker::start(settings, site, writer));
+        let (doors, workers) = started.collect::<io::Result<(Vec<_>, _)>>()?;
+        Ok(Self { doors: doors.into(), workers, accepting: watch::Sender::new(()) })
+    }
+
+    pub fn listen(&self, listener: TcpListener) -> io::Result<()> {
+        let (listener, doors, mut stop) =
+            (listener::register(listener)?, self.doors.clone(), self.accepting.subscribe());
+        tokio::spawn(async move { listener::accept(listener, &doors, stop.changed()).await });
+        Ok(())
+    }
+
+    pub fn has_lost_a_worker(&self) -> bool {
+        self.workers.iter().any(JoinHandle::is_finished)
+    }
+
+    /// Stops accepting, and waits for the open requests for up to `drain_timeout`.
+    pub async fn drain(self) {
+        drop((self.accepting, self.doors));
+        let _ = tokio::task::spawn_blocking(|| self.workers.into_iter().for_each(|worker| drop(worker.join()))).await;
+    }
+}
+
+/// Raises the limit on open files. If that is still short, idle connections must be evicted before it is hit.
+fn fit_file_limit(mut settings: Settings) -> Settings {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    let _ = setrlimit(Resource::Nofile, limit);
+    let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let room = files.saturating_sub(OTHER_FILES + 8 * settings.workers as u64).max(files / 2) as usize;
+    if room < settings.max_connections {
+        tracing::warn!("only {files} files may be open (ulimit -n), so max_connections is lowered to {room}");
+        settings.max_connections = room;
+    }
+    settings
+}

@@ -1,0 +1,73 @@
+//! `[server]`
+
+use std::net::SocketAddr;
+use std::num::NonZero;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+
+use crate::units::{self, Invalid, KIB, MIB};
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "units::addresses")]
+    pub listen: Vec<SocketAddr>,
+    pub workers: usize,
+    pub backlog: u16,
+    #[serde(deserialize_with = "units::networks")]
+    pub trusted_proxies: Vec<IpNet>,
+    #[serde(deserialize_with = "units::duration")]
+    pub drain_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    pub head_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    pub body_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    pub send_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    pub idle_timeout: Duration,
+    #[serde(deserialize_with = "units::size")]
+    pub max_head: usize,
+    pub max_connections: usize,
+    #[serde(deserialize_with = "units::size")]
+    pub max_buffered: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: Vec::new(),
+            workers: std::thread::available_parallelism().map_or(1, NonZero::get),
+            backlog: 4096,
+            trusted_proxies: Vec::new(),
+            drain_timeout: Duration::from_secs(30),
+            head_timeout: Duration::from_secs(10),
+            body_timeout: Duration::from_secs(30),
+            send_timeout: Duration::from_secs(60),
+            // Longer than load balancers keep theirs, so that they never reuse a connection as we close it.
+            idle_timeout: Duration::from_secs(620),
+            max_head: 64 * KIB,
+            max_connections: 10_000,
+            max_buffered: 256 * MIB,
+        }
+    }
+}
+
+impl Settings {
+    pub fn validate(&self) -> Result<(), Invalid> {
+        Invalid::unless((1..=1024).contains(&self.workers), "workers", "must be from 1 to 1024")?;
+        Invalid::unless(self.max_connections > 0, "max_connections", "must be at least 1")?;
+        Invalid::unless((256..=MIB).contains(&self.max_head), "max_head", "must be from 256 bytes to 1MiB")?;
+        for (key, timeout) in [
+            ("head_timeout", self.head_timeout),
+            ("body_timeout", self.body_timeout),
+            ("send_timeout", self.send_timeout),
+            ("idle_timeout", self.idle_timeout),
+        ] {
+            Invalid::unless(!timeout.is_zero(), key, "must be more than zero")?;
+        }
+        Ok(())
+    }
+}

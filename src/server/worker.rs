@@ -1,0 +1,128 @@
+//! A worker's thread: a runtime of its own, which serves the connections that it is handed.
+
+use std::io;
+use std::net::{SocketAddr, TcpStream};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use hyper::server::conn::http1;
+use tokio::sync::mpsc;
+use tokio::task::{LocalSet, spawn_local};
+
+use super::connections::Connections;
+use super::{Settings, connection};
+use crate::journal::Writer;
+use crate::metrics::{Metric, Tally};
+use crate::pipeline::{self, Site};
+use crate::request::{Link, Refusal};
+
+const OPEN: Metric = Metric::new("connections", "Open client connections.");
+const EVICTED: Metric = Metric::new("connections_evicted_total", "Connections closed to make room for a new one.");
+const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+const HANDOVER_QUEUE: usize = 256;
+
+/// The acceptor's handle to a worker. Closing `connections` starts the worker's drain.
+pub struct Door {
+    pub connections: mpsc::Sender<(TcpStream, SocketAddr)>,
+    /// Connections handed over and not yet closed.
+    pub load: Arc<AtomicUsize>,
+}
+
+/// What a worker's connections share.
+pub struct Host {
+    pub settings: &'static Settings,
+    pub pipeline: pipeline::Worker,
+    pub protocol: http1::Builder,
+    connections: Connections,
+    load: Arc<AtomicUsize>,
+    open: Tally,
+    evicted: Tally,
+}
+
+pub fn start(settings: &'static Settings, site: &'static Site, writer: Writer) -> io::Result<(Door, JoinHandle<()>)> {
+    let (sender, receiver) = mpsc::channel(HANDOVER_QUEUE);
+    let door = Door { connections: sender, load: Arc::default() };
+    let load = door.load.clone();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let (ready, is_ready) = std::sync::mpsc::sync_channel(0);
+    let thread = thread::Builder::new().name("worker".into()).spawn(move || {
+        let host: &Host = Box::leak(Box::new(Host {
+            settings,
+            pipeline: pipeline::Worker::new(site, writer, settings.max_buffered / settings.workers),
+            protocol: connection::protocol(settings),
+            connections: Connections::default(),
+            load,
+            open: OPEN.tally(),
+            evicted: EVICTED.tally(),
+        }));
+        let _ = ready.send(());
+        // Dropping the set ends the requests that outlasted the drain, and they still commit their records.
+        LocalSet::new().block_on(&runtime, host.run(receiver));
+        host.pipeline.writer.borrow_mut().seal();
+    })?;
+    is_ready.recv().map_err(|_| io::Error::other("a worker failed to start"))?;
+    Ok((door, thread))
+}
+
+impl Host {
+    async fn run(&'static self, mut arrivals: mpsc::Receiver<(TcpStream, SocketAddr)>) {
+        let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
+        sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        loop {
+            tokio::select! {
+                arrival = arrivals.recv() => match arrival {
+                    Some((stream, peer)) => self.admit(stream, peer),
+                    None => break,
+                },
+                _ = sweeps.tick() => self.connections.sweep(self.settings, None),
+            }
+        }
+
+        let start = Instant::now();
+        self.pipeline.is_draining.set(true);
+        while self.connections.len() + self.pipeline.in_flight.get() > 0
+            && start.elapsed() < self.settings.drain_timeout
+        {
+            sweeps.tick().await;
+            self.connections.sweep(self.settings, Some(start));
+        }
+    }
+
+    fn capacity(&self) -> usize {
+        self.settings.max_connections.div_ceil(self.settings.workers)
+    }
+
+    pub fn is_over_capacity(&self) -> bool {
+        self.connections.len() > self.capacity()
+    }
+
+    fn admit(&'static self, stream: TcpStream, peer: SocketAddr) {
+        let share = Share(self);
+        let Ok(mut stream) = tokio::net::TcpStream::from_std(stream) else { return };
+        if self.connections.len() >= self.capacity() {
+            if !self.connections.evict_one(&self.pipeline.buffers) {
+                return connection::refuse(self, &mut stream, Refusal::ConnectionsFull);
+            }
+            self.evicted.add(1);
+        }
+        let watch = self.connections.add(Link::new(peer));
+        self.open.set(self.connections.len());
+        spawn_local(async move {
+            connection::serve(self, stream, &watch).await;
+            self.connections.remove(&watch);
+            drop(share);
+        });
+    }
+}
+
+/// One connection's part in the worker's load.
+struct Share(&'static Host);
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.load.fetch_sub(1, Relaxed);
+        self.0.open.set(self.0.connections.len());
+    }
+}

@@ -1,0 +1,221 @@
+//! The file sink: one record per line, confirmed after `fdatasync`.
+
+use std::collections::HashMap;
+use std::fs::{DirBuilder, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use jiff::Timestamp;
+use rustix::fs::{FlockOperation, fcntl_lock};
+use serde::Deserialize;
+
+use super::Sink;
+use crate::journal::Entry;
+use crate::units::{Invalid, KIB, MIB};
+
+const STDOUT: &str = "-";
+const BUFFER: usize = 256 * KIB;
+const SYNC_INTERVAL: Duration = Duration::from_millis(200);
+const SYNC_BYTES: usize = 4 * MIB;
+const CLOSE_AFTER: Duration = Duration::from_secs(60);
+const HOUR: i64 = 3_600_000;
+
+static REOPENINGS: AtomicU64 = AtomicU64::new(0);
+
+/// Makes every file sink close its files and open them again by name.
+pub fn reopen() {
+    REOPENINGS.fetch_add(1, Relaxed);
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    path: String,
+}
+
+impl Settings {
+    pub fn resolve(self, folder: &Path) -> Result<Self, Invalid> {
+        let is_known = !self.path.is_empty() && !self.file_name("t", 0).contains(['{', '}']);
+        Invalid::unless(
+            is_known,
+            "path",
+            "expected a path, in which only {topic}, {date} and {hour} stand for anything",
+        )?;
+        Ok(if self.path == STDOUT { self } else { Self { path: folder.join(self.path).to_string_lossy().into() } })
+    }
+
+    fn file_name(&self, topic: &str, time: i64) -> String {
+        let time = Timestamp::from_millisecond(time).unwrap_or_default();
+        let path = self.path.replace("{date}", &time.strftime("%F").to_string());
+        path.replace("{hour}", &time.strftime("%H").to_string()).replace("{topic}", topic)
+    }
+}
+
+struct Output {
+    name: String,
+    file: Option<File>,
+    lines: Vec<u8>,
+    is_synced: bool,
+    last_used: Instant,
+}
+
+pub struct Files {
+    settings: Settings,
+    outputs: Vec<Output>,
+    /// The hour and the output that each topic went to last.
+    latest: HashMap<String, (i64, usize)>,
+    buffered: usize,
+    sent: u64,
+    confirmed: u64,
+    last_sync: Instant,
+    reopenings: u64,
+}
+
+impl Files {
+    pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+        let mut files = Self {
+            settings: settings.clone(),
+            outputs: Vec::new(),
+            latest: HashMap::new(),
+            buffered: 0,
+            sent: 0,
+            confirmed: 0,
+            last_sync: Instant::now(),
+            reopenings: REOPENINGS.load(Relaxed),
+        };
+        // A fixed path is opened at once, so that a mistake in it shows before the first record.
+        if !settings.path.contains('{') {
+            let index = files.output_for("", 0);
+            files.outputs[index].write().with_context(|| format!("cannot write {}", settings.path))?;
+        }
+        Ok(files)
+    }
+
+    fn output_for(&mut self, topic: &str, time: i64) -> usize {
+        if let Some(&(hour, index)) = self.latest.get(topic)
+            && hour == time.div_euclid(HOUR)
+        {
+            return index;
+        }
+        let name = self.settings.file_name(topic, time);
+        let index = self.outputs.iter().position(|output| output.name == name).unwrap_or_else(|| {
+            self.outputs.push(Output {
+                name,
+                file: None,
+                lines: Vec::new(),
+                is_synced: true,
+                last_used: Instant::now(),
+            });
+            self.outputs.len() - 1
+        });
+        self.latest.insert(topic.to_owned(), (time.div_euclid(HOUR), index));
+        index
+    }
+
+    fn sync(&mut self) -> anyhow::Result<()> {
+        for output in self.outputs.iter_mut().filter(|output| !output.is_synced) {
+            match output.file.as_ref().map_or(Ok(()), File::sync_data) {
+                // A pipe or a terminal has nothing to sync.
+                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
+                synced => synced.with_context(|| format!("cannot sync {}", output.name))?,
+            }
+            output.is_synced = true;
+        }
+        (self.confirmed, self.last_sync) = (self.sent, Instant::now());
+        Ok(())
+    }
+
+    fn close(&mut self, keep: impl Fn(&Output) -> bool) {
+        if !self.outputs.iter().all(&keep) {
+            self.outputs.retain(keep);
+            self.latest.clear();
+        }
+    }
+}
+
+impl Sink for Files {
+    fn room(&self, _topic: &str) -> usize {
+        usize::MAX
+    }
+
+    fn wants_more(&self) -> bool {
+        self.buffered < BUFFER
+    }
+
+    fn send(&mut self, entry: Entry) {
+        let index = self.output_for(entry.topic, entry.time);
+        let lines = &mut self.outputs[index].lines;
+        lines.extend_from_slice(entry.payload);
+        lines.push(b'\n');
+        self.buffered += entry.payload.len() + 1;
+        self.sent += entry.payload.len() as u64 + 1;
+    }
+
+    fn mark(&self) -> u64 {
+        self.sent
+    }
+
+    fn advance(&mut self, wait: Duration) -> anyhow::Result<u64> {
+        let (had_room, reopenings) = (self.wants_more(), REOPENINGS.load(Relaxed));
+        if reopenings != self.reopenings {
+            let confirmed = self.confirmed;
+            self.sync()?;
+            (self.confirmed, self.reopenings) = (confirmed, reopenings);
+            self.outputs.iter_mut().for_each(|output| output.file = None);
+        }
+        for output in self.outputs.iter_mut().filter(|output| !output.lines.is_empty()) {
+            output.write().with_context(|| format!("cannot write {}", output.name))?;
+        }
+        self.buffered = 0;
+        if self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL {
+            self.sync()?;
+            self.close(|output| output.last_used.elapsed() < CLOSE_AFTER);
+        } else if had_room {
+            thread::sleep(wait);
+        }
+        Ok(self.confirmed)
+    }
+}
+
+impl Output {
+    fn write(&mut self) -> io::Result<()> {
+        let mut file = &*match &mut self.file {
+            Some(file) => file,
+            absent => absent.insert(open(&self.name)?),
+        };
+        // Two servers overlap in a reload. This kind of lock tells them apart even on a shared stdout.
+        fcntl_lock(file, FlockOperation::LockExclusive)?;
+        let written = end_torn_line(file).and_then(|()| file.write_all(&self.lines));
+        fcntl_lock(file, FlockOperation::Unlock)?;
+        self.lines.clear();
+        self.lines.shrink_to(2 * BUFFER);
+        (self.is_synced, self.last_used) = (false, Instant::now());
+        written
+    }
+}
+
+fn open(name: &str) -> io::Result<File> {
+    if name == STDOUT {
+        return io::stdout().as_fd().try_clone_to_owned().map(File::from);
+    }
+    let folder = Path::new(name).parent().unwrap_or(Path::new("/"));
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(name)?;
+    // Synced lines are no use in a file whose name a power cut would lose.
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+    Ok(file)
+}
+
+/// A writer that was killed leaves half a line, which must not swallow the next record.
+fn end_torn_line(mut file: &File) -> io::Result<()> {
+    let mut last = [0];
+    let offset = file.metadata()?.len().checked_sub(1);
+    let is_torn = offset.is_some_and(|offset| file.read_exact_at(&mut last, offset).is_ok() && last != *b"\n");
+    if is_torn { file.write_all(b"\n") } else { Ok(()) }
+}
