@@ -1,0 +1,45 @@
+//! What the tests share: a gateway in a folder of its own, clients for it, and the far ends of its sinks.
+
+mod client;
+mod config;
+mod encode;
+mod gateway;
+mod load;
+mod process;
+mod records;
+mod rsyslog;
+mod syslog;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use client::{Connection, Reply, Request};
+pub use config::Config;
+pub use encode::{gzip, percent, zlib};
+pub use gateway::{Gateway, beacongate};
+pub use load::{Load, Traffic};
+pub use records::{Record, Tail, events};
+pub use rsyslog::Rsyslog;
+pub use rustix::process::Signal;
+pub use syslog::Peer;
+
+/// How long anything may take. It only turns a hang into a failure, so it allows for a very busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `probe` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = probe() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    wait_for(what, || holds().then_some(()));
+}

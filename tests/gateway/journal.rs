@@ -1,0 +1,78 @@
+//! The journal's limits, as clients meet them.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::harness::{Config, Load, Peer, Request, Traffic, wait_until};
+
+fn tiny() -> Config {
+    Config::new().journal("memory_limit = '256KiB'\nspill_limit = '64KiB'")
+}
+
+#[test]
+fn a_full_journal_gives_503_until_the_sink_is_back_and_loses_nothing() {
+    let peer = Peer::unix();
+    let gateway = tiny().without_record_file().sink("syslog", &peer.sink()).start();
+    let mut connection = gateway.connect();
+    let mut send = |id: u64| {
+        let event = json!({"id": id, "text": "x".repeat(500)});
+        connection.send(&Request::batch(json!([event, event]).to_string()))
+    };
+
+    let (accepted, refusal) = (0..1000).map(|id| (id, send(id))).find(|(_, reply)| reply.status != 200).unwrap();
+    assert!(accepted > 50, "full after {accepted} requests");
+    assert_eq!(refusal.status, 503);
+    assert!(refusal.header("Retry-After").is_some_and(|seconds| seconds.parse::<u32>().is_ok()), "{refusal:?}");
+    assert_eq!(refusal.headers("Set-Cookie"), [""; 0]);
+    gateway.assert_refusals("journal_full", 1);
+
+    let mut link = peer.accept();
+    let mut expect = |id: u64| {
+        for index in 0..2 {
+            let record = link.frame().record;
+            assert_eq!((&record["event"]["id"], &record["index"]), (&json!(id), &json!(index)));
+        }
+    };
+    (0..accepted).for_each(&mut expect);
+    // That this comes next shows that no refused request left a record.
+    wait_until("room in the journal", || send(5000).status == 200);
+    expect(5000);
+}
+
+#[test]
+fn large_batches_are_refused_while_pixels_still_fit() {
+    let peer = Peer::unix();
+    let config = Config::new().journal("memory_limit = '1MiB'\nspill_limit = '4KiB'");
+    let gateway = config.without_record_file().sink("syslog", &peer.sink()).start();
+    let large = Request::batch(json!({"text": "x".repeat(50_000)}).to_string());
+    let refusal = (0..100).map(|_| gateway.send(&large)).find(|reply| reply.status != 200).unwrap();
+    assert_eq!(refusal.status, 503);
+    let mut connection = gateway.connect();
+    for _ in 0..200 {
+        connection.send(&Request::pixel("{}")).assert_gif();
+    }
+}
+
+#[test]
+fn a_small_journal_is_reused_for_many_times_its_size() {
+    let mut gateway = tiny().start();
+    for round in 0..30 {
+        let records = gateway.accept(&Request::batch(json!(vec![json!({"round": round}); 100]).to_string()));
+        assert_eq!(records.iter().map(|record| &record["event"]["round"]).collect::<Vec<_>>(), [round; 100]);
+        gateway.assert_metric("sink_delivered_total{sink=\"harness\"}", (round + 1) * 101);
+    }
+}
+
+#[test]
+fn the_default_memory_limit_serves_32_workers() {
+    let mut gateway = Config::new().workers(32).start();
+    let ledger = Load::start(&gateway, Traffic { clients: 64, events: 5000, ..Traffic::default() }).finish();
+    ledger.assert_all_accepted();
+    let records = gateway.tail().next_records(5000);
+    let ids: BTreeSet<_> = records.iter().map(|record| record["event"]["id"].as_u64().unwrap()).collect();
+    assert_eq!(ids, (0..5000).collect());
+
+    gateway.send(&Request::batch(json!(vec![json!({}); 10_000]).to_string())).assert_gif();
+    gateway.tail().next_lines(10_000);
+}
