@@ -47,7 +47,7 @@ refusals! {
     InternalError = 500, "internal_error", "The gateway failed to handle this request.";
     BuffersFull = 503, "buffers_full", "Uploads have filled max_buffered. Retry later.";
     ConnectionsFull = 503, "connections_full", "The gateway is at max_connections. Retry later.";
-    JournalFull = 503, "journal_full", "The journal is full. Retry later.";
+    JournalFull = 503, "journal_full", "The journal is at memory_limit. Retry later.";
 }
 
 impl Refusal {

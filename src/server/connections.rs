@@ -26,6 +26,7 @@ pub struct Watch {
     pub link: Rc<Link>,
     /// Since when the client has taken none of the reply.
     pub stalled_since: Cell<Option<Instant>>,
+    pub is_about_to_write: Cell<bool>,
     pub head_hold: RefCell<Option<Hold>>,
     pub is_parked: Cell<bool>,
     order: Cell<Option<Order>>,
@@ -45,7 +46,7 @@ impl Watch {
 
     fn idle_since(&self) -> Option<Instant> {
         let (activity, since) = self.link.activity();
-        let is_idle = matches!(activity, Activity::New | Activity::Idle) && self.stalled_since.get().is_none();
+        let is_idle = matches!(activity, Activity::New | Activity::Idle) && !self.is_about_to_write.get();
         is_idle.then_some(since)
     }
 
@@ -80,6 +81,7 @@ impl Connections {
         let watch = Rc::new(Watch {
             link: Rc::new(link),
             stalled_since: Cell::new(None),
+            is_about_to_write: Cell::new(false),
             head_hold: RefCell::new(None),
             is_parked: Cell::new(false),
             order: Cell::new(None),

@@ -97,7 +97,14 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        // Yields once, so that a worker handles all its ready requests and then writes all their replies. The
+        // kernel's send path would otherwise push the request path out of the CPU's caches each time.
+        if !self.watch.is_about_to_write.replace(true) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        self.watch.is_about_to_write.set(written.is_pending());
         let stalled = &self.watch.stalled_since;
         stalled.set(written.is_pending().then(|| stalled.get().unwrap_or_else(Instant::now)));
         written
