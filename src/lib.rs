@@ -4,6 +4,8 @@
 
 mod cli;
 
+mod master;
+
 mod config;
 
 mod admin;
@@ -18,6 +20,7 @@ mod journal;
 mod record;
 mod request;
 
+mod account;
 mod metrics;
 mod units;
 

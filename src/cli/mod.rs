@@ -1,6 +1,7 @@
 //! The subcommands.
 
-mod serve;
+mod replay;
+mod server;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -28,6 +29,11 @@ enum Command {
         #[arg(short, long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Send saved records straight to one sink, each under its own topic
+    Replay(replay::Arguments),
+    /// The process that the master runs
+    #[command(hide = true)]
+    Server,
 }
 
 #[derive(Args)]
@@ -42,7 +48,9 @@ pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
     let outcome = match arguments.command.unwrap_or(Command::Serve(arguments.serve)) {
-        Command::Serve(Serve { config }) => serve::run(config.as_deref()),
+        Command::Serve(Serve { config }) => crate::master::run(config.as_deref()),
+        Command::Server => server::run(),
+        Command::Replay(arguments) => replay::run(&arguments),
         Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;
             println!("{source} is valid");

@@ -11,6 +11,7 @@ use serde::de::IgnoredAny;
 
 pub use source::Source;
 
+use crate::account::Account;
 use crate::beacon::identity;
 use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::units::Invalid;
@@ -18,6 +19,7 @@ use crate::{admin, journal, server, sink};
 use document::Document;
 
 pub struct Config {
+    pub account: Account,
     pub server: server::Settings,
     pub admin: admin::Settings,
     pub journal: journal::Settings,
@@ -53,7 +55,9 @@ impl Config {
         server.validate().map_err(|invalid| invalid.under("server"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
 
-        let own_name = source.private_name(nix::unistd::geteuid());
+        let account = Account::find(server.user.as_deref(), server.group.as_deref())
+            .map_err(|invalid| invalid.under("server"))?;
+        let own_name = source.private_name(account.user);
         for (path, default_parent) in [(&mut journal.memory_dir, "/dev/shm"), (&mut journal.spill_dir, "/var/tmp")] {
             *path = if path.as_os_str().is_empty() {
                 Path::new(default_parent).join(&own_name)
@@ -74,6 +78,6 @@ impl Config {
             trusted_proxies: server.trusted_proxies.clone(),
             body_timeout: server.body_timeout,
         };
-        Ok(Self { server, admin, journal, site, sinks })
+        Ok(Self { account, server, admin, journal, site, sinks })
     }
 }

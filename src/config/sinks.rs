@@ -9,7 +9,7 @@ use super::document::Document;
 use crate::journal::Subscription;
 use crate::pipeline::Route;
 use crate::record::Topic;
-use crate::sink::{self, FileSettings, Kind, SyslogSettings};
+use crate::sink::{self, FileSettings, KafkaSettings, Kind, SyslogSettings};
 use crate::units::{self, Invalid};
 
 /// The keys that every sink has.
@@ -24,6 +24,7 @@ struct Head {
 #[serde(rename_all = "lowercase")]
 enum Type {
     File,
+    Kafka,
     Syslog,
 }
 
@@ -55,6 +56,7 @@ pub fn read<'a>(
         let common = &["type", "topics"];
         let kind = match head.r#type {
             Type::File => document.read::<FileSettings>(&key, common)?.resolve(folder).map(Kind::File),
+            Type::Kafka => document.read::<KafkaSettings>(&key, common)?.resolve(folder).map(Kind::Kafka),
             Type::Syslog => document.read::<SyslogSettings>(&key, common)?.resolve(folder).map(Kind::Syslog),
         };
         let brought =
@@ -62,11 +64,8 @@ pub fn read<'a>(
         let mut topics: Vec<_> = head.topics.iter().chain(brought).map(Topic::to_string).collect();
         topics.sort();
         topics.dedup();
-        sinks.push(sink::Settings {
-            subscription: Subscription { sink: name.clone(), topics },
-            kind: kind.map_err(|invalid| invalid.under(&key))?,
-            rejected_topics: rejected_topics.clone(),
-        });
+        let kind = kind.map_err(|invalid| invalid.under(&key))?;
+        sinks.push(sink::Settings::new(Subscription { sink: name.clone(), topics }, kind, rejected_topics.clone()));
     }
 
     for (key, topic, _) in &written {

@@ -5,8 +5,9 @@ use std::{fmt, fs, path};
 
 use anyhow::Context;
 use nix::unistd::Uid;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone)]
+#[derive(Serialize, Deserialize)]
 pub struct Source {
     /// Absolute. Absent for the built-in config.
     pub path: Option<PathBuf>,

@@ -6,29 +6,37 @@
 //! - A commit is one memory copy into one segment, and is all or nothing.
 //! - A segment is freed only when every cursor has passed it.
 //! - A cursor on file is never ahead of what its sink has confirmed, so a crash can only cause duplicates.
-//! - Only the process that holds a stream's lock touches its files.
+//! - Only the process that holds a stream's lock touches its files, and any server adopts a stream that is
+//!   unlocked. So a reload and recovery from a crash are one path.
+//! - A segment leaves memory only once it is whole on disk.
 
+mod adopt;
 mod cursor;
 mod damage;
 mod folders;
 mod format;
+mod keeper;
 mod mapping;
 mod space;
+mod spill;
 mod stream;
 mod writer;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 
 use serde::Deserialize;
 
 pub use cursor::Cursor;
-pub use folders::prepare;
+pub use folders::{prepare, try_lock};
 pub use format::{Entry, entry_size};
+pub use keeper::Parting;
 pub use writer::Writer;
 
 use crate::units::{self, Invalid, KIB, MIB};
+use keeper::Keeper;
 use space::Space;
 use stream::Stream;
 
@@ -87,31 +95,37 @@ pub enum Full {
 }
 
 pub struct Journal {
-    space: Arc<Space>,
-    subscriptions: Vec<Subscription>,
-    streams: Mutex<Vec<Arc<Stream>>>,
+    cursors: mpsc::Receiver<Cursor>,
+    parting: mpsc::Sender<Parting>,
+    keeper: JoinHandle<()>,
 }
 
 impl Journal {
-    pub fn open(settings: Settings, workers: usize, subscriptions: Vec<Subscription>) -> io::Result<Self> {
-        LazyLock::force(&damage::DAMAGED);
-        Ok(Self { space: Arc::new(Space::open(settings, workers)?), subscriptions, streams: Mutex::default() })
+    /// Starts a stream for each worker, and returns their writers.
+    pub fn open(settings: Settings, workers: usize, sinks: Vec<Subscription>) -> io::Result<(Self, Vec<Writer>)> {
+        let space = Arc::new(Space::open(settings, workers)?);
+        let streams =
+            (0..workers).map(|_| Stream::create(&space, &sinks).map(Arc::new)).collect::<io::Result<Vec<_>>>()?;
+        let writers = streams.iter().cloned().map(Writer::new).collect();
+        let ((found, cursors), (parting, parts)) = (mpsc::channel(), mpsc::channel());
+        streams.iter().flat_map(|stream| Cursor::all(stream, false)).for_each(|cursor| drop(found.send(cursor)));
+        let keeper = Keeper::new(space, sinks, streams);
+        let keeper = thread::Builder::new().name("journal".into()).spawn(move || keeper.run(&found, &parts))?;
+        Ok((Self { cursors, parting, keeper }, writers))
     }
 
-    /// Starts a stream for a worker, with a cursor for each sink.
-    pub fn start_stream(&self) -> io::Result<(Writer, Vec<Cursor>)> {
-        let stream = Arc::new(Stream::create(&self.space, &self.subscriptions)?);
-        self.streams.lock().unwrap().push(stream.clone());
-        Ok((Writer::new(stream.clone()), Cursor::all(&stream, false).collect()))
+    /// The cursors of the streams that have been started or adopted since the last call.
+    pub fn new_cursors(&self) -> impl Iterator<Item = Cursor> {
+        self.cursors.try_iter()
     }
 
-    /// Removes the streams that are delivered in full. The writers must be sealed.
-    pub fn close(&self) {
-        while self.space.drop_spare() {}
-        for stream in self.streams.lock().unwrap().drain(..) {
-            if stream.segments().is_empty() {
-                stream.remove();
-            }
-        }
+    pub fn has_stopped(&self) -> bool {
+        self.keeper.is_finished()
+    }
+
+    /// The writers must be sealed.
+    pub fn close(self, parting: Parting) {
+        let _ = self.parting.send(parting);
+        let _ = self.keeper.join();
     }
 }

@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use super::folders::{self, STREAM_PREFIX, Tier};
 use super::mapping::{Mapped, Mapping};
@@ -19,7 +19,11 @@ const MAX_SPARE_BYTES: usize = 32 * MIB;
 
 pub struct Space {
     pub settings: Settings,
+    /// What segments may take of `settings.memory_limit`. The rest is for cursors, which take a page each.
+    pub memory_limit: usize,
     pub segment_size: usize,
+    /// tmpfs filled up before the limit was reached, so spilling must not wait for the half-way mark.
+    pub is_squeezed: AtomicBool,
     totals: Mapping,
     _shared_lock: File,
     /// Emptied segments, kept because a copy into a reused mapping costs a third of one into a fresh mapping.
@@ -30,9 +34,17 @@ pub struct Space {
 impl Space {
     pub fn open(settings: Settings, workers: usize) -> io::Result<Self> {
         let file = folders::open_private(&settings.memory_dir.join("usage"))?;
+        let mut limit = settings.memory_limit;
+        let capacity = rustix::fs::fstatvfs(&file).map(|fs| (fs.f_blocks * fs.f_frsize) as usize)?;
+        if (1..limit).contains(&capacity) {
+            tracing::warn!("journal.memory_dir holds only {capacity} bytes, which is less than memory_limit");
+            limit = capacity;
+        }
         let space = Self {
+            memory_limit: limit - (limit / 32).max(4 * PAGE).min(limit / 4),
+            is_squeezed: AtomicBool::new(false),
             // The segments being written cannot spill, so together they get an eighth of the limit.
-            segment_size: (settings.memory_limit / (8 * workers) / PAGE * PAGE).clamp(PAGE, MIB),
+            segment_size: (limit / (8 * workers) / PAGE * PAGE).clamp(PAGE, MIB),
             settings,
             totals: Mapping::new(&file, PAGE)?,
             _shared_lock: file.try_clone()?,
@@ -75,7 +87,7 @@ impl Space {
     }
 
     pub fn admits(&self, commit: usize) -> bool {
-        commit <= LARGE_COMMIT || self.used(Tier::Memory) + commit <= self.settings.memory_limit / 4 * 3
+        commit <= LARGE_COMMIT || self.used(Tier::Memory) + commit <= self.memory_limit / 4 * 3
     }
 
     /// An empty segment at `path`, of at least `size` bytes.
@@ -89,20 +101,22 @@ impl Space {
             self.remove(Tier::Memory, &old_path, mapped.size());
         }
         let size = size.max(self.segment_size).next_multiple_of(PAGE);
-        while !self.reserve(Tier::Memory, size, self.settings.memory_limit) {
+        while !self.reserve(Tier::Memory, size, self.memory_limit) {
             if !self.drop_spare() {
                 return Err(Full::Limit);
             }
         }
         folders::open_private(path).and_then(|file| Mapped::new(&file, size)).map_err(|error| {
             self.remove(Tier::Memory, path, size);
+            self.is_squeezed.store(true, Relaxed);
+            self.drop_spare();
             Full::Folder(error)
         })
     }
 
     /// Takes back a memory segment that is no longer needed.
     pub fn recycle(&self, path: PathBuf, mut mapped: Mapped) {
-        let room = MAX_SPARE_BYTES.min(self.settings.memory_limit / 4);
+        let room = MAX_SPARE_BYTES.min(self.memory_limit / 4);
         if mapped.size() != self.segment_size || self.spare_bytes.load(Relaxed) + mapped.size() > room {
             return self.remove(Tier::Memory, &path, mapped.size());
         }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::folders::{self, STREAM_PREFIX, Tier};
 use super::mapping::Mapped;
@@ -30,8 +30,8 @@ pub struct Segment {
 pub struct Slot {
     pub subscription: Subscription,
     pub position: AtomicU64,
-    /// Absent if tmpfs was full at adoption. The price is duplicates after a crash.
-    file: Option<File>,
+    /// Unset while tmpfs has no room for it. The price is duplicates after a crash.
+    file: OnceLock<File>,
 }
 
 pub struct Stream {
@@ -53,7 +53,7 @@ impl Stream {
         let lock = folders::try_lock(&folder)?.ok_or(io::ErrorKind::WouldBlock)?;
         fs::rename(&folder, folder.with_file_name(&name))?;
         let mut stream = Self::new(space, name, lock, BTreeMap::new());
-        subscriptions.iter().try_for_each(|subscription| stream.add_slot(subscription.clone(), 0))?;
+        subscriptions.iter().for_each(|subscription| stream.add_slot(subscription.clone(), 0));
         Ok(stream)
     }
 
@@ -61,18 +61,25 @@ impl Stream {
         Self { name, slots: Vec::new(), space: space.clone(), segments: Mutex::new(segments), _lock: lock }
     }
 
-    /// Adds the slot even if its file cannot be written.
-    pub fn add_slot(&mut self, subscription: Subscription, position: u64) -> io::Result<()> {
-        let bytes = format::cursor(position, &subscription.topics);
-        let path = self.folder(Tier::Memory).join(folders::cursor_name(&subscription.sink));
-        let file = folders::open_private(&path).and_then(|file| {
-            file.write_all_at(&bytes, 0)?;
-            file.set_len(bytes.len() as u64)?;
-            Ok(file)
-        });
-        self.slots.push(Slot { subscription, position: AtomicU64::new(position), file: None });
-        self.slots.last_mut().expect("just pushed").file = Some(file?);
-        Ok(())
+    pub fn add_slot(&mut self, subscription: Subscription, position: u64) {
+        self.slots.push(Slot { subscription, position: AtomicU64::new(position), file: OnceLock::new() });
+        self.save(&self.slots[self.slots.len() - 1]);
+    }
+
+    /// A failure leaves an older position on file, or none, which is safe.
+    fn save(&self, slot: &Slot) {
+        let position = slot.position.load(Relaxed);
+        if let Some(file) = slot.file.get() {
+            let _ = file.write_all_at(&format::cursor_position(position), 0);
+            return;
+        }
+        let bytes = format::cursor(position, &slot.subscription.topics);
+        let path = self.folder(Tier::Memory).join(folders::cursor_name(&slot.subscription.sink));
+        if let Ok(file) = folders::open_private(&path)
+            && file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).is_ok()
+        {
+            let _ = slot.file.set(file);
+        }
     }
 
     pub fn folder(&self, tier: Tier) -> PathBuf {
@@ -96,16 +103,13 @@ impl Stream {
 
     /// The position that every sink has confirmed.
     pub fn passed(&self) -> u64 {
-        self.slots.iter().map(|slot| slot.position.load(Relaxed)).min().unwrap_or(u64::MAX)
+        self.slots.iter().map(|slot| slot.position.load(Relaxed)).min().unwrap_or(0)
     }
 
     pub fn confirm(&self, slot: usize, position: u64) {
         let slot = &self.slots[slot];
         slot.position.store(position, Relaxed);
-        if let Some(file) = &slot.file {
-            // A failed write leaves an older position, which is safe.
-            let _ = file.write_all_at(&format::cursor_position(position), 0);
-        }
+        self.save(slot);
         self.discard_passed();
     }
 

@@ -50,9 +50,9 @@ impl Rig {
             spill_dir: folder.path().join("spill"),
             ..Default::default()
         };
-        let journal =
-            Journal::open(settings, 1, vec![Subscription { sink: "all".into(), topics: Vec::new() }]).unwrap();
-        let (writer, mut cursors) = journal.start_stream().unwrap();
+        let sinks = vec![Subscription { sink: "all".into(), topics: Vec::new() }];
+        let (journal, mut writers) = Journal::open(settings, 1, sinks).unwrap();
+        let (writer, cursor) = (writers.remove(0), journal.new_cursors().next().unwrap());
         let settings: RouteSettings = toml::from_str("prefix = '/'\ncontent = 'gif'\ntopic = 'access'").unwrap();
         let route = Route { content: Content::Test, ..settings.build().unwrap() };
         let site = Site {
@@ -63,7 +63,7 @@ impl Rig {
         };
         let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(site)), writer, 1 << 20)));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let test = test(Self { worker, cursor: cursors.remove(0), _folder: folder });
+        let test = test(Self { worker, cursor, _folder: folder });
         LocalSet::new()
             .block_on(&runtime, async { tokio::time::timeout(Duration::from_secs(30), test).await })
             .unwrap();

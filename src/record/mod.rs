@@ -3,6 +3,7 @@
 mod envelope;
 pub mod json;
 pub mod parts;
+pub mod saved;
 mod topic;
 
 pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection};

@@ -1,32 +1,16 @@
-//! Listening sockets, and the loop that hands their connections to the least loaded worker.
+//! Hands a listening socket's connections to the least loaded worker.
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::Context;
 use rustix::net::{SocketFlags, acceptfrom_with};
-use socket2::{Domain, Socket, Type};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::worker::Door;
 use crate::metrics::Throttle;
-
-pub fn bind(address: SocketAddr, backlog: u16) -> anyhow::Result<TcpListener> {
-    let bind = || -> io::Result<Socket> {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        // Accepted sockets inherit this, which saves a call on each.
-        socket.set_tcp_nodelay(true)?;
-        socket.set_nonblocking(true)?;
-        socket.bind(&address.into())?;
-        socket.listen(backlog.into())?;
-        Ok(socket)
-    };
-    bind().map(Socket::into).with_context(|| format!("cannot listen on {address}"))
-}
 
 /// Unlike tokio's own listener, this one leaves the accepted sockets for their workers to register.
 #[allow(unsafe_code)]

@@ -15,7 +15,6 @@ use std::thread::JoinHandle;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::sync::watch;
 
-pub use listener::bind;
 pub use settings::Settings;
 
 use crate::journal::Writer;

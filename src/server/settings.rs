@@ -16,6 +16,8 @@ pub struct Settings {
     pub listen: Vec<SocketAddr>,
     pub workers: usize,
     pub backlog: u16,
+    pub user: Option<String>,
+    pub group: Option<String>,
     #[serde(deserialize_with = "units::networks")]
     pub trusted_proxies: Vec<IpNet>,
     #[serde(deserialize_with = "units::duration")]
@@ -41,6 +43,8 @@ impl Default for Settings {
             listen: Vec::new(),
             workers: std::thread::available_parallelism().map_or(1, NonZero::get),
             backlog: 4096,
+            user: None,
+            group: None,
             trusted_proxies: Vec::new(),
             drain_timeout: Duration::from_secs(30),
             head_timeout: Duration::from_secs(10),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs::{DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
@@ -40,6 +40,10 @@ pub struct Settings {
 }
 
 impl Settings {
+    pub fn in_folder(folder: &Path, name: &str) -> Self {
+        Self { path: folder.join(name).to_string_lossy().into() }
+    }
+
     pub fn resolve(self, folder: &Path) -> Result<Self, Invalid> {
         let is_known = !self.path.is_empty() && !self.file_name("t", 0).contains(['{', '}']);
         Invalid::unless(
@@ -47,7 +51,7 @@ impl Settings {
             "path",
             "expected a path, in which only {topic}, {date} and {hour} stand for anything",
         )?;
-        Ok(if self.path == STDOUT { self } else { Self { path: folder.join(self.path).to_string_lossy().into() } })
+        Ok(if self.path == STDOUT { self } else { Self::in_folder(folder, &self.path) })
     }
 
     fn file_name(&self, topic: &str, time: i64) -> String {
@@ -185,6 +189,8 @@ impl Sink for Files {
 
 impl Output {
     fn write(&mut self) -> io::Result<()> {
+        // Lines written to a file that has been deleted would be confirmed and lost.
+        self.file.take_if(|file| self.name != STDOUT && file.metadata().is_ok_and(|file| file.nlink() == 0));
         let mut file = &*match &mut self.file {
             Some(file) => file,
             absent => absent.insert(open(&self.name)?),

@@ -1,14 +1,21 @@
 //! Takes records from the journal to where they are going. Each sink has a thread that runs `delivery`.
 
+mod aside;
+mod couriers;
 mod delivery;
+mod direct;
 mod file;
+mod kafka;
 mod syslog;
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-pub use delivery::{Courier, Deadline};
+pub use couriers::Couriers;
+pub use delivery::Deadline;
+pub use direct::Direct;
 pub use file::{Settings as FileSettings, reopen as reopen_files};
+pub use kafka::Settings as KafkaSettings;
 pub use syslog::Settings as SyslogSettings;
 
 use crate::journal::{Entry, Subscription};
@@ -30,26 +37,41 @@ trait Sink {
 
     /// Moves buffered entries on, taking up to `wait` if it has to, and returns the mark confirmed so far.
     fn advance(&mut self, wait: Duration) -> anyhow::Result<u64>;
+
+    /// How many of the confirmed entries the far end refused for good.
+    fn refused(&self) -> usize {
+        0
+    }
 }
 
-#[derive(Clone, Debug)]
 pub enum Kind {
+    Aside(aside::Settings),
+    Kafka(kafka::Properties),
     File(FileSettings),
     Syslog(SyslogSettings),
 }
 
 /// `[sink.NAME]`
-#[derive(Clone, Debug)]
 pub struct Settings {
     pub subscription: Subscription,
-    pub kind: Kind,
+    kind: Kind,
     /// Where each topic's oversize records go.
-    pub rejected_topics: HashMap<Topic, Topic>,
+    rejected_topics: HashMap<Topic, Topic>,
+    /// Where the records go that the far end refuses for good.
+    aside: Option<aside::Settings>,
 }
 
 impl Settings {
+    pub fn new(subscription: Subscription, kind: Kind, rejected_topics: HashMap<Topic, Topic>) -> Self {
+        Self { subscription, kind, rejected_topics, aside: None }
+    }
+
     fn open(&self) -> anyhow::Result<Box<dyn Sink>> {
         Ok(match &self.kind {
+            Kind::Aside(settings) => Box::new(aside::Aside::open(settings)?),
+            Kind::Kafka(properties) => {
+                Box::new(kafka::Kafka::connect(&self.subscription.sink, properties, self.aside.as_ref())?)
+            }
             Kind::File(settings) => Box::new(file::Files::open(settings)?),
             Kind::Syslog(settings) => Box::new(syslog::Syslog::connect(settings)?),
         })

@@ -1,0 +1,131 @@
+//! The server process: puts the journal, the sinks and the workers together, and takes them apart in order.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, ensure};
+use tokio::task::JoinSet;
+
+use crate::admin;
+use crate::config::{Config, Source};
+use crate::journal::{Journal, Parting};
+use crate::master::control::{Control, FromServer, Handover, Home, Listen, Needs};
+use crate::master::{Signal, Signals};
+use crate::server::Server;
+use crate::sink::{self, Couriers, Deadline};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+/// However long the requests took to drain, the sinks get this long, which is enough for healthy ones.
+const LEAST_FOR_SINKS: Duration = Duration::from_secs(5);
+/// A backlog that takes longer than this to send is left to the new server.
+const HANDOVER_SENDING: Duration = Duration::from_secs(1);
+
+struct Running {
+    server: Server,
+    admin: JoinSet<()>,
+    journal: Journal,
+    couriers: Couriers,
+    drain_timeout: Duration,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run() -> anyhow::Result<()> {
+    let mut signals = Signals::new()?;
+    let mut control = Control::new(std::io::stdin().as_fd().try_clone_to_owned()?.into())
+        .context("this command is for the master to run; use `serve`")?;
+    rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
+
+    let mut running = match start(&mut control).await {
+        Ok(running) => running,
+        Err(error) => return control.send(&FromServer::Failed(format!("{error:#}"))).await.map_err(|_| error),
+    };
+    let _ = control.send(&FromServer::Ready).await;
+    let parting = running.serve(&mut control, &mut signals).await?;
+    running.stop(parting, &mut signals).await;
+    Ok(())
+}
+
+async fn start(control: &mut Control) -> anyhow::Result<Running> {
+    let config = Config::parse(&control.receive::<Source>().await?)?;
+    let roles = [(&config.server.listen, false), (&config.admin.listen, true)];
+    let listens =
+        roles.iter().flat_map(|&(all, is_admin)| all.iter().map(move |&address| Listen { address, is_admin }));
+    let listens: Vec<_> = listens.collect();
+    let (account, drain_timeout) = (config.account, config.server.drain_timeout);
+    let folders = vec![config.journal.memory_dir.clone(), config.journal.spill_dir.clone()];
+    let home = Home { folders, user: account.user.as_raw(), group: account.group.as_raw() };
+    let needs = Needs { listeners: listens.clone(), backlog: config.server.backlog, home, drain_timeout };
+    control.send(&FromServer::Needs(needs)).await?;
+    let mut listeners = Vec::new();
+    for listen in listens {
+        listeners.push((listen, control.receive_listener().await?));
+    }
+    account.assume()?;
+
+    let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
+    let mut couriers = Couriers::start(config.sinks, &config.journal)?;
+    let (journal, writers) =
+        Journal::open(config.journal, config.server.workers, subscriptions).context("cannot open the journal")?;
+    journal.new_cursors().try_for_each(|cursor| couriers.deliver(cursor))?;
+
+    let (server, mut admin) = (Server::start(config.server, config.site, writers)?, JoinSet::new());
+    for (listen, listener) in listeners {
+        if listen.is_admin {
+            admin.spawn(admin::serve(listener.try_into()?));
+        } else {
+            server.listen(listener)?;
+        }
+    }
+    Ok(Running { server, admin, journal, couriers, drain_timeout })
+}
+
+impl Running {
+    async fn serve(&mut self, control: &mut Control, signals: &mut Signals) -> anyhow::Result<Parting> {
+        let mut order = std::pin::pin!(control.receive::<Handover>());
+        loop {
+            tokio::select! {
+                // If the master has died, nobody would stop this server later.
+                order = &mut order => return Ok(if order.is_ok() { Parting::Handover } else { Parting::Stop }),
+                signal = signals.next() => match signal {
+                    Signal::Stop => return Ok(Parting::Stop),
+                    Signal::Reopen => sink::reopen_files(),
+                    Signal::Reload => {}
+                },
+                () = tokio::time::sleep(WATCH_INTERVAL) => {
+                    self.journal.new_cursors().try_for_each(|cursor| self.couriers.deliver(cursor))?;
+                    // A new process mends this, where carrying on would fill the journal in silence.
+                    let has_lost_a_thread =
+                        self.server.has_lost_a_worker() || self.couriers.any_has_stopped() || self.journal.has_stopped();
+                    ensure!(!has_lost_a_thread, "a thread has died");
+                }
+            }
+        }
+    }
+
+    async fn stop(self, mut parting: Parting, signals: &mut Signals) {
+        let Self { server, admin, journal, mut couriers, drain_timeout } = self;
+        drop(admin);
+        let drained_by = Instant::now() + drain_timeout;
+        server.drain().await;
+
+        journal.new_cursors().for_each(|cursor| drop(couriers.deliver(cursor)));
+        let stop_waiting = drained_by.max(Instant::now() + LEAST_FOR_SINKS);
+        let stop_sending = match parting {
+            Parting::Handover => Instant::now() + HANDOVER_SENDING,
+            // What is sent but not confirmed by the end would be sent again by the next run.
+            Parting::Stop => stop_waiting - Duration::from_secs(3),
+        };
+        couriers.stop(Deadline { stop_sending, stop_waiting });
+        loop {
+            tokio::select! {
+                biased;
+                () = signals.stop() => parting = Parting::Stop,
+                () = tokio::time::sleep(Duration::from_millis(10)) => {}
+            }
+            if couriers.all_have_stopped() || Instant::now() >= stop_waiting {
+                return journal.close(parting);
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The journal's background work: spilling, adopting, and clearing away streams that are delivered.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use super::folders::Tier;
+use super::space::Space;
+use super::stream::Stream;
+use super::{Cursor, Subscription, adopt, damage, spill};
+use crate::metrics::{Metric, Tally, Throttle};
+
+const BYTES: Metric = Metric::new("journal_bytes", "Room that the journal's segments take, by tier.");
+const SPILL_INTERVAL: Duration = Duration::from_millis(5);
+const IDLE_INTERVAL: Duration = Duration::from_millis(20);
+const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+
+/// How a server leaves the records that it could not deliver.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Parting {
+    /// Where they are, for the server that has replaced it.
+    Handover,
+    /// On disk.
+    Stop,
+}
+
+pub struct Keeper {
+    space: Arc<Space>,
+    subscriptions: Vec<Subscription>,
+    own: Vec<Arc<Stream>>,
+    adopted: Vec<Arc<Stream>>,
+    /// Streams whose failure to be adopted is in the log.
+    reported: HashSet<String>,
+    bytes: [Tally; 2],
+    needs_sync: Arc<AtomicBool>,
+    spill_log: Throttle,
+}
+
+impl Keeper {
+    pub fn new(space: Arc<Space>, subscriptions: Vec<Subscription>, own: Vec<Arc<Stream>>) -> Self {
+        LazyLock::force(&damage::DAMAGED);
+        Self {
+            space,
+            subscriptions,
+            own,
+            adopted: Vec::new(),
+            reported: HashSet::new(),
+            bytes: ["memory", "disk"].map(|tier| BYTES.labelled("tier", tier)),
+            needs_sync: Arc::default(),
+            spill_log: Throttle::new(),
+        }
+    }
+
+    /// Works until `parting` says how to leave. The cursors of adopted streams go to `cursors`.
+    pub fn run(mut self, cursors: &mpsc::Sender<Cursor>, parting: &Receiver<Parting>) {
+        let _syncer = self.start_syncer();
+        let mut next_round = Instant::now();
+        let parting = loop {
+            if Instant::now() >= next_round {
+                self.adopt().for_each(|cursor| drop(cursors.send(cursor)));
+                self.tidy();
+                next_round = Instant::now() + ROUND_INTERVAL;
+            }
+            let pause = self.relieve_memory();
+            for tier in [Tier::Memory, Tier::Disk] {
+                self.bytes[tier as usize].set(self.space.used(tier));
+            }
+            match parting.recv_timeout(pause) {
+                Err(RecvTimeoutError::Timeout) => {}
+                parting => break parting.unwrap_or(Parting::Handover),
+            }
+        };
+        if parting == Parting::Stop {
+            // A server that this one replaced may have left only just now.
+            self.adopt().for_each(drop);
+        }
+        while self.space.drop_spare() {}
+        self.adopted.append(&mut self.own);
+        self.tidy();
+        if parting == Parting::Stop {
+            self.move_all_to_disk();
+        }
+    }
+
+    fn streams(&self) -> impl Iterator<Item = &Arc<Stream>> {
+        self.adopted.iter().chain(&self.own)
+    }
+
+    fn adopt(&mut self) -> impl Iterator<Item = Cursor> {
+        let known = self.adopted.len();
+        let held: HashSet<_> = self.streams().map(|stream| stream.name.clone()).collect();
+        for name in adopt::stream_names(&self.space).unwrap_or_default().into_iter().filter(|name| !held.contains(name))
+        {
+            match adopt::adopt(&self.space, &name, &self.subscriptions) {
+                Ok(stream) => self.adopted.extend(stream.map(Arc::new)),
+                Err(error) if self.reported.insert(name.clone()) => {
+                    tracing::error!("journal: {name} is left as it is: {error}");
+                }
+                Err(_) => {}
+            }
+        }
+        self.adopted[known..].iter().flat_map(|stream| Cursor::all(stream, true))
+    }
+
+    fn tidy(&mut self) {
+        self.streams().for_each(|stream| stream.discard_passed());
+        self.adopted.extract_if(.., |stream| stream.segments().is_empty()).for_each(|stream| stream.remove());
+        for stream in self.streams().filter(|stream| stream.folder(Tier::Disk).exists()) {
+            let is_on_disk = stream.segments().values().any(|segment| segment.tier == Tier::Disk);
+            // Neither failure loses anything: cursors that are missing on disk cause duplicates at worst.
+            let _ = if is_on_disk {
+                spill::save_cursors(stream)
+            } else {
+                std::fs::remove_dir_all(stream.folder(Tier::Disk))
+            };
+        }
+    }
+
+    /// Spills a segment of each stream if memory is over half full. Returns how long to rest.
+    fn relieve_memory(&mut self) -> Duration {
+        let is_squeezed = self.space.is_squeezed.swap(false, Relaxed);
+        let mut pause =
+            if self.space.used(Tier::Memory) > self.space.memory_limit / 8 { SPILL_INTERVAL } else { IDLE_INTERVAL };
+        for stream in self.streams() {
+            if !is_squeezed && self.space.used(Tier::Memory) <= self.space.memory_limit / 2 {
+                break;
+            }
+            let Some(segment) = spill::candidate(stream) else { continue };
+            if let Err(error) = spill::spill(stream, segment, self.space.settings.spill_limit) {
+                if self.spill_log.allows() {
+                    tracing::error!("{error}; beacons get 503 once memory is full too");
+                }
+                return IDLE_INTERVAL;
+            }
+            self.needs_sync.store(true, Relaxed);
+            pause = Duration::ZERO;
+        }
+        pause
+    }
+
+    fn move_all_to_disk(&self) {
+        // Passing spill_limit by one memory's worth is better than leaving records to the next reboot.
+        let limit = self.space.settings.spill_limit.saturating_add(self.space.settings.memory_limit);
+        let moved = self.streams().try_for_each(|stream| {
+            let in_memory: Vec<_> = stream.segments().values().filter(|s| s.tier == Tier::Memory).cloned().collect();
+            in_memory.into_iter().try_for_each(|segment| spill::spill(stream, segment, limit))?;
+            spill::save_cursors(stream)?;
+            Ok::<_, spill::Error>(std::fs::remove_dir_all(stream.folder(Tier::Memory))?)
+        });
+        while self.space.drop_spare() {}
+        if self.adopted.is_empty() {
+            return;
+        }
+        match moved.and(sync(&self.space).map_err(Into::into)) {
+            Ok(()) => tracing::warn!("undelivered records wait in {}", self.space.folder(Tier::Disk).display()),
+            Err(error) => tracing::error!("{error}; some undelivered records are only in memory until the next start"),
+        }
+    }
+
+    /// Syncing takes long on a busy disk, and spilling must not wait for it. Dropping the result ends the thread.
+    fn start_syncer(&self) -> SyncSender<()> {
+        let (alive, ended) = mpsc::sync_channel(0);
+        let (space, needs_sync) = (self.space.clone(), self.needs_sync.clone());
+        thread::spawn(move || {
+            while ended.recv_timeout(ROUND_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                if needs_sync.swap(false, Relaxed)
+                    && let Err(error) = sync(&space)
+                {
+                    tracing::error!("journal: cannot sync spill_dir: {error}");
+                }
+            }
+        });
+        alive
+    }
+}
+
+fn sync(space: &Space) -> io::Result<()> {
+    Ok(rustix::fs::syncfs(File::open(space.folder(Tier::Disk))?)?)
+}

@@ -1,0 +1,70 @@
+//! Moves segments from memory to disk: same format, other folder.
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::folders::{self, Tier};
+use super::format::{self, HEADER};
+use super::stream::{Segment, Stream};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("journal.spill_limit is reached")]
+    Limit,
+    #[error("journal.spill_dir takes no more: {0}")]
+    Folder(#[from] io::Error),
+}
+
+/// The oldest segment that can spill. Segments spill in order, so those in memory are the last ones.
+pub fn candidate(stream: &Stream) -> Option<Segment> {
+    let segments = stream.segments();
+    let in_memory = segments.values().rev().take_while(|segment| segment.tier == Tier::Memory);
+    in_memory.filter(|segment| segment.sealed).last().cloned()
+}
+
+/// Moves one segment, unless the disk would then hold more than `limit`.
+pub fn spill(stream: &Stream, segment: Segment, limit: usize) -> Result<(), Error> {
+    let base = segment.base;
+    let (header, entries) = match &segment.mapped {
+        Some(mapped) => (format::header(HEADER + mapped.entries().len()), mapped.entries()),
+        None => match fs::read(stream.path(Tier::Memory, base)) {
+            Ok(mut bytes) => {
+                bytes.truncate(format::committed_end(&bytes).unwrap_or(usize::MAX));
+                (bytes, &[][..])
+            }
+            // Delivered meanwhile, or else lost, which the cursors will report.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => (Vec::new(), &[][..]),
+            Err(error) => return Err(error.into()),
+        },
+    };
+    let (path, size) = (stream.path(Tier::Disk, base), header.len() + entries.len());
+    if !stream.space.reserve(Tier::Disk, size, limit) {
+        return Err(Error::Limit);
+    }
+    let written = folders::create_folder(&stream.folder(Tier::Disk)).and_then(|()| {
+        let mut file = folders::open_private(&path)?;
+        file.write_all(&header)?;
+        file.write_all(entries)
+    });
+    let on_disk = Segment { tier: Tier::Disk, size, mapped: None, ..segment };
+    drop(segment.mapped);
+
+    let replace = |listed: &mut Segment| std::mem::replace(listed, on_disk.clone());
+    let in_memory = written.as_ref().ok().and_then(|()| stream.segments().get_mut(&base).map(replace));
+    stream.discard(in_memory.unwrap_or(on_disk));
+    Ok(written?)
+}
+
+/// Copies the cursors to disk, so that a reboot does not send the whole backlog again to sinks that have it.
+pub fn save_cursors(stream: &Stream) -> io::Result<()> {
+    for slot in &stream.slots {
+        let bytes = format::cursor(slot.position.load(Relaxed), &slot.subscription.topics);
+        let path = stream.folder(Tier::Disk).join(folders::cursor_name(&slot.subscription.sink));
+        if fs::read(&path).ok().as_ref() != Some(&bytes) {
+            folders::open_private(&path)?.write_all_at(&bytes, 0)?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! A server process, as its master sees it.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tokio::process::Command;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::control::{Control, FromServer, Handover};
+use super::holdings::Holdings;
+use crate::config::Source;
+
+const START_TIMEOUT: Duration = Duration::from_secs(60);
+/// A server keeps to its own deadlines. This, beyond `drain_timeout`, is for one that hangs.
+const KILL_MARGIN: Duration = Duration::from_secs(30);
+
+pub struct Child {
+    process: tokio::process::Child,
+    control: Control,
+    pub started: Instant,
+    drain_timeout: Duration,
+    kill_at: Option<Instant>,
+}
+
+impl Child {
+    /// Returns once the server is ready. A server that fails to start changes nothing.
+    pub async fn start(binary: &Path, source: &Source, holdings: &mut Holdings) -> anyhow::Result<Self> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let process = Command::new(binary).arg("server").stdin(OwnedFd::from(theirs)).kill_on_drop(true).spawn();
+        let mut child = Self {
+            process: process.with_context(|| format!("cannot run {}", binary.display()))?,
+            control: Control::new(ours)?,
+            started: Instant::now(),
+            drain_timeout: Duration::ZERO,
+            kill_at: None,
+        };
+        let greeting = timeout(START_TIMEOUT, child.greet(source, holdings));
+        greeting.await.map_err(|_| anyhow!("the server was not ready after {START_TIMEOUT:?}"))??;
+        Ok(child)
+    }
+
+    async fn greet(&mut self, source: &Source, holdings: &mut Holdings) -> anyhow::Result<()> {
+        // If a send fails, the receive after it says why.
+        let _ = self.control.send(source).await;
+        let FromServer::Needs(needs) = self.receive().await? else { bail!("the server spoke out of turn") };
+        self.drain_timeout = needs.drain_timeout;
+        let listeners = holdings.provide(&needs).await?;
+        for (_, listener) in &listeners {
+            let _ = self.control.send_listener(listener).await;
+        }
+        self.receive().await?;
+        holdings.keep(listeners);
+        Ok(())
+    }
+
+    async fn receive(&mut self) -> anyhow::Result<FromServer> {
+        match self.control.receive().await {
+            Ok(FromServer::Failed(reason)) => bail!(reason),
+            Ok(message) => Ok(message),
+            Err(_) => bail!("the server ended as it started ({})", self.process.wait().await?),
+        }
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(pid) = self.process.id() {
+            let _ = kill(Pid::from_raw(pid as i32), signal);
+        }
+    }
+
+    pub async fn hand_over(&mut self) {
+        let _ = self.control.send(&Handover).await;
+        self.expect_exit();
+    }
+
+    pub fn stop(&mut self) {
+        self.signal(Signal::SIGTERM);
+        self.expect_exit();
+    }
+
+    fn expect_exit(&mut self) {
+        self.kill_at.get_or_insert(Instant::now() + self.drain_timeout + KILL_MARGIN);
+    }
+
+    pub async fn exit(&mut self) -> std::io::Result<ExitStatus> {
+        if let Some(deadline) = self.kill_at {
+            tokio::select! {
+                status = self.process.wait() => return status,
+                () = sleep_until(deadline) => self.process.start_kill()?,
+            }
+        }
+        self.process.wait().await
+    }
+}

@@ -1,0 +1,83 @@
+//! What outlives any one server: the listening sockets, and the lock on the journal's folders.
+
+use std::fs::File;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::control::{Home, Listen, Needs};
+use crate::journal;
+
+/// The server of a master that was killed needs a moment to let go of its ports.
+const BIND_TRIES: u32 = 20;
+const BIND_PAUSE: Duration = Duration::from_millis(50);
+
+pub type Listeners = Vec<(Listen, TcpListener)>;
+
+#[derive(Default)]
+pub struct Holdings {
+    listeners: Listeners,
+    home: Option<(Home, Vec<File>)>,
+}
+
+impl Holdings {
+    /// The sockets for a new server: those held already, and new ones that are kept only if it starts.
+    pub async fn provide(&mut self, needs: &Needs) -> anyhow::Result<Listeners> {
+        match &self.home {
+            Some((home, _)) => {
+                ensure!(*home == needs.home, "changing the journal's folders or server.user takes a restart");
+            }
+            None => self.home = Some((needs.home.clone(), lock(&needs.home)?)),
+        }
+        let mut unused: Vec<_> = self.listeners.iter().collect();
+        let mut listeners = Vec::new();
+        for &listen in &needs.listeners {
+            // Port 0 says nothing of which socket is meant, so its role must match too.
+            let is_same = |held: &Listen| *held == listen || held.address == listen.address && held.address.port() != 0;
+            let listener = match unused.iter().position(|(held, _)| is_same(held)) {
+                Some(index) => unused.remove(index).1.try_clone()?,
+                None => bind(listen.address).await.with_context(|| format!("cannot listen on {}", listen.address))?,
+            };
+            SockRef::from(&listener).listen(needs.backlog.into())?;
+            listeners.push((listen, listener));
+        }
+        Ok(listeners)
+    }
+
+    pub fn keep(&mut self, listeners: Listeners) {
+        for (listen, listener) in &listeners {
+            let address = listener.local_addr().unwrap_or(listen.address);
+            if !self.listeners.iter().any(|(_, held)| held.local_addr().is_ok_and(|held| held == address)) {
+                tracing::info!("{}listening on {address}", if listen.is_admin { "admin " } else { "" });
+            }
+        }
+        self.listeners = listeners;
+    }
+}
+
+fn lock(home: &Home) -> anyhow::Result<Vec<File>> {
+    let lock = |folder: &std::path::PathBuf| {
+        journal::prepare(folder, home.user.into(), home.group.into())?;
+        let lock = journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()))?;
+        lock.with_context(|| format!("the journal folder {} is in use by another gateway", folder.display()))
+    };
+    home.folders.iter().map(lock).collect()
+}
+
+async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit this, which saves a call on each.
+    socket.set_tcp_nodelay(true)?;
+    socket.set_nonblocking(true)?;
+    for _ in 1..BIND_TRIES {
+        match socket.bind(&address.into()) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => tokio::time::sleep(BIND_PAUSE).await,
+            bound => return bound.map(|()| socket.into()),
+        }
+    }
+    socket.bind(&address.into()).map(|()| socket.into())
+}

@@ -1,0 +1,155 @@
+//! The master: holds the listeners and the gateway's lock, and starts, replaces and restarts the server process.
+//!
+//! Config, binary and all else change by one mechanism: a new server starts, and once it is ready the old one
+//! drains. The sockets stay open throughout, so clients wait in their queues and none is refused.
+
+mod child;
+pub mod control;
+mod holdings;
+mod signals;
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use anyhow::ensure;
+use tokio::time::{Instant, sleep_until};
+
+pub use signals::{Signal, Signals};
+
+use crate::config::Source;
+use child::Child;
+use holdings::Holdings;
+
+const FIRST_RESTART: Duration = Duration::from_millis(50);
+const LAST_RESTART: Duration = Duration::from_secs(5);
+/// A server that lived this long was not in a crash loop.
+const STEADY: Duration = Duration::from_secs(5);
+
+struct Master {
+    /// As it was invoked, links and all, so that a reload finds the release now installed.
+    binary: PathBuf,
+    /// The last config that worked. A crash must not bring an untried edit into service.
+    source: Source,
+    holdings: Holdings,
+    current: Option<Child>,
+    /// The server that `current` replaced, until it has drained. No reload starts before then.
+    old: Option<Child>,
+    wants_reload: bool,
+    restart_delay: Duration,
+    restart_at: Instant,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
+    let mut signals = Signals::new()?;
+    let mut master = Master {
+        binary: path::absolute(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))?,
+        source: Source::read(config)?,
+        holdings: Holdings::default(),
+        current: None,
+        old: None,
+        wants_reload: false,
+        restart_delay: Duration::ZERO,
+        restart_at: Instant::now(),
+    };
+    tokio::select! {
+        started = Child::start(&master.binary, &master.source, &mut master.holdings) => master.current = Some(started?),
+        () = signals.stop() => return Ok(()),
+    }
+    tracing::info!("ready");
+    master.supervise(&mut signals).await?;
+    master.stop().await
+}
+
+impl Master {
+    async fn supervise(&mut self, signals: &mut Signals) -> anyhow::Result<()> {
+        loop {
+            let is_down = self.current.is_none();
+            let is_due = self.wants_reload && self.old.is_none() || is_down && Instant::now() >= self.restart_at;
+            if is_due {
+                tokio::select! {
+                    () = self.start_server() => continue,
+                    () = signals.stop() => return Ok(()),
+                }
+            }
+            tokio::select! {
+                biased;
+                signal = signals.next() => match signal {
+                    Signal::Stop => return Ok(()),
+                    Signal::Reload => self.wants_reload = true,
+                    Signal::Reopen => self.children().for_each(|child| child.signal(nix::sys::signal::SIGUSR1)),
+                },
+                status = exit(&mut self.old) => tracing::info!("the old server has exited ({})", status?.0),
+                status = exit(&mut self.current) => {
+                    let (status, lifetime) = status?;
+                    if lifetime >= STEADY {
+                        self.restart_delay = Duration::ZERO;
+                    }
+                    self.plan_restart(&format!("the server died ({status})"));
+                }
+                () = sleep_until(self.restart_at), if is_down => {}
+            }
+        }
+    }
+
+    async fn start_server(&mut self) {
+        if self.old.is_none() && std::mem::take(&mut self.wants_reload) {
+            match self.reload().await {
+                Ok(()) => tracing::info!("reloaded"),
+                Err(error) => tracing::error!("reload failed: {error:#}"),
+            }
+        } else {
+            match Child::start(&self.binary, &self.source, &mut self.holdings).await {
+                Ok(child) => {
+                    self.current = Some(child);
+                    tracing::info!("restarted");
+                }
+                Err(error) => self.plan_restart(&format!("{error:#}")),
+            }
+        }
+    }
+
+    async fn reload(&mut self) -> anyhow::Result<()> {
+        let source = Source::read(self.source.path.as_deref())?;
+        let child = Child::start(&self.binary, &source, &mut self.holdings).await?;
+        (self.source, self.old) = (source, self.current.replace(child));
+        if let Some(old) = &mut self.old {
+            old.hand_over().await;
+        }
+        Ok(())
+    }
+
+    fn plan_restart(&mut self, reason: &str) {
+        self.restart_delay = (self.restart_delay * 2).clamp(FIRST_RESTART, LAST_RESTART);
+        self.restart_at = Instant::now() + self.restart_delay;
+        tracing::error!("{reason}; restarting in {:?}", self.restart_delay);
+    }
+
+    fn children(&mut self) -> impl Iterator<Item = &mut Child> {
+        self.old.iter_mut().chain(&mut self.current)
+    }
+
+    async fn stop(mut self) -> anyhow::Result<()> {
+        tracing::info!("draining");
+        self.holdings.keep(Vec::new());
+        self.children().for_each(Child::stop);
+        let mut status = ExitStatus::default();
+        for child in self.children() {
+            status = child.exit().await?;
+        }
+        ensure!(status.success(), "the server did not stop cleanly ({status})");
+        tracing::info!("stopped");
+        Ok(())
+    }
+}
+
+/// Waits for a child to exit, if there is one, and empties its place. Returns how long it lived, too.
+async fn exit(place: &mut Option<Child>) -> std::io::Result<(ExitStatus, Duration)> {
+    let Some(child) = place else { return std::future::pending().await };
+    let ending = (child.exit().await?, child.started.elapsed());
+    *place = None;
+    Ok(ending)
+}

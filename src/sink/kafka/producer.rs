@@ -1,0 +1,122 @@
+//! A librdkafka producer whose delivery reports are collected, not called back.
+
+use std::mem;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message};
+
+use crate::journal::Entry;
+use crate::metrics::Throttle;
+
+/// An entry that has left the journal's memory.
+pub struct Owned {
+    topic: String,
+    key: Vec<u8>,
+    time: i64,
+    payload: Vec<u8>,
+}
+
+impl Owned {
+    pub fn new(Entry { topic, key, time, payload }: Entry) -> Self {
+        Self { topic: topic.into(), key: key.into(), time, payload: payload.into() }
+    }
+
+    pub fn entry(&self) -> Entry<'_> {
+        Entry { topic: &self.topic, key: &self.key, time: self.time, payload: &self.payload }
+    }
+}
+
+/// What became of the entry with this serial number.
+pub struct Report {
+    pub serial: usize,
+    pub failure: Option<Box<(RDKafkaErrorCode, Owned)>>,
+}
+
+struct Listener {
+    sink: String,
+    reports: Mutex<Vec<Report>>,
+    has_heard: AtomicBool,
+    errors: Throttle,
+}
+
+impl ClientContext for Listener {
+    fn log(&self, level: RDKafkaLogLevel, _facility: &str, message: &str) {
+        self.has_heard.store(true, Relaxed);
+        // Debug lines come only if the `debug` property asks for them.
+        if matches!(level, RDKafkaLogLevel::Debug) || self.errors.allows() {
+            tracing::warn!("sink {}: {message}", self.sink);
+        }
+    }
+
+    fn error(&self, _error: KafkaError, reason: &str) {
+        self.log(RDKafkaLogLevel::Error, "", reason);
+    }
+}
+
+impl ProducerContext for Listener {
+    type DeliveryOpaque = usize;
+
+    fn delivery(&self, result: &DeliveryResult, serial: usize) {
+        let failure = result.as_ref().err().map(|(error, message)| {
+            let entry = Entry {
+                topic: message.topic(),
+                key: message.key().unwrap_or_default(),
+                time: message.timestamp().to_millis().unwrap_or_default(),
+                payload: message.payload().unwrap_or_default(),
+            };
+            Box::new((code(error), Owned::new(entry)))
+        });
+        self.has_heard.store(true, Relaxed);
+        self.reports.lock().unwrap().push(Report { serial, failure });
+    }
+}
+
+fn code(error: &KafkaError) -> RDKafkaErrorCode {
+    error.rdkafka_error_code().unwrap_or(RDKafkaErrorCode::Fail)
+}
+
+pub struct Producer(BaseProducer<Listener>);
+
+impl Producer {
+    pub fn new(sink: &str, config: &ClientConfig) -> anyhow::Result<Self> {
+        let listener = Listener {
+            sink: sink.into(),
+            reports: Mutex::default(),
+            has_heard: AtomicBool::new(false),
+            errors: Throttle::new(),
+        };
+        let mut config = config.clone();
+        config.set_log_level(if config.get("debug").is_some() {
+            RDKafkaLogLevel::Debug
+        } else {
+            RDKafkaLogLevel::Warning
+        });
+        config.create_with_context(listener).map(Self).context("cannot make a producer")
+    }
+
+    pub fn send(&self, serial: usize, entry: Entry) -> Result<(), RDKafkaErrorCode> {
+        let mut record = BaseRecord::with_opaque_to(entry.topic, serial).payload(entry.payload).timestamp(entry.time);
+        record.key = Some(entry.key).filter(|key| !key.is_empty());
+        self.0.send(record).map_err(|(error, _)| code(&error))
+    }
+
+    /// The reports that have come in. Fails if the producer must be made anew.
+    pub fn reports(&self) -> anyhow::Result<Vec<Report>> {
+        let listener = self.0.context();
+        // A poll that does not wait handles one event.
+        self.0.poll(Duration::ZERO);
+        while listener.has_heard.swap(false, Relaxed) {
+            self.0.poll(Duration::ZERO);
+        }
+        if let Some((_, reason)) = self.0.client().fatal_error() {
+            bail!("the producer failed for good, and is made anew: {reason}");
+        }
+        Ok(mem::take(&mut listener.reports.lock().unwrap()))
+    }
+}

@@ -1,0 +1,96 @@
+//! `type = "kafka"`, and the librdkafka properties that it comes to.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rdkafka::ClientConfig;
+use rdkafka::error::KafkaError;
+use serde::Deserialize;
+use toml::Value;
+
+use crate::units::{self, Invalid};
+
+/// A default applies unless the user sets it, under either of its names.
+const DEFAULTS: &[(&[&str], &str)] = &[
+    (&["client.id"], "beacongate"),
+    (&["enable.idempotence"], "true"),
+    (&["acks", "request.required.acks"], "all"),
+    (&["compression.codec", "compression.type"], "snappy"),
+    // Partitions as Java's producer does, which librdkafka's default does not.
+    (&["partitioner"], "murmur2_random"),
+    // The journal decides how long a record waits.
+    (&["message.timeout.ms", "delivery.timeout.ms"], "0"),
+    // A missing topic's records hold up the cursor, and take up the window, for this long.
+    (&["topic.metadata.propagation.max.ms"], "5000"),
+    // A missing topic is looked for again this often.
+    (&["topic.metadata.refresh.interval.ms"], "30000"),
+    (&["reconnect.backoff.max.ms"], "2000"),
+];
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    #[serde(deserialize_with = "units::one_or_list")]
+    brokers: Vec<String>,
+    #[serde(default)]
+    properties: BTreeMap<String, Value>,
+}
+
+/// Properties that librdkafka has accepted.
+#[derive(Clone)]
+pub struct Properties {
+    pub client: ClientConfig,
+    pub max_message: usize,
+}
+
+impl Settings {
+    pub fn resolve(self, folder: &Path) -> Result<Properties, Invalid> {
+        Invalid::unless(self.brokers.iter().any(|broker| !broker.trim().is_empty()), "brokers", "names no broker")?;
+        let mut client = ClientConfig::new();
+        client.set("bootstrap.servers", self.brokers.join(","));
+        let mut pending: Vec<_> = self.properties.into_iter().collect();
+        while let Some((name, value)) = pending.pop() {
+            let key = format!("properties.{name}");
+            let hides_reports = ["delivery.report.only.error", "transactional.id"].contains(&name.as_str());
+            Invalid::unless(!hides_reports, &key, "cannot be used: the cursor moves on each record's delivery report")?;
+            let is_path = name.starts_with("ssl.") && name.ends_with(".location");
+            let text = match value {
+                // Written without quotes, a name with dots makes tables.
+                Value::Table(table) => {
+                    pending.extend(table.into_iter().map(|(rest, value)| (format!("{name}.{rest}"), value)));
+                    continue;
+                }
+                Value::String(path) if is_path && path != "probe" => folder.join(path).to_string_lossy().into(),
+                Value::String(text) => text,
+                Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => value.to_string(),
+                _ => return Err(Invalid::new(key, "expected a string, a number or a boolean")),
+            };
+            client.set(name, text);
+        }
+        for (names, value) in DEFAULTS {
+            if names.iter().all(|name| client.get(name).is_none()) {
+                client.set(names[0], *value);
+            }
+        }
+        // The built-in OpenSSL does not know where this system keeps its certificates.
+        if client.get("ssl.ca.location").or(client.get("ssl.ca.pem")).is_none() {
+            client.set("ssl.ca.location", "probe");
+        }
+
+        let native = client.create_native_config().map_err(|error| match error {
+            // Its full text would show the value, which may be a password.
+            KafkaError::ClientConfig(_, description, name, _) => {
+                Invalid::new(format!("properties.{name}"), description)
+            }
+            error => Invalid::new("properties", error),
+        })?;
+        let max_message = native.get("message.max.bytes").ok().and_then(|size| size.parse().ok());
+        let max_message = max_message.ok_or_else(|| Invalid::new("properties", "message.max.bytes is unknown"))?;
+
+        // Settings that contradict each other show only when a producer is made. Without brokers it connects nowhere.
+        let mut trial = client.clone();
+        trial.remove("bootstrap.servers").remove("metadata.broker.list");
+        trial.create::<rdkafka::producer::BaseProducer>().map_err(|error| Invalid::new("properties", error))?;
+        Ok(Properties { client, max_message })
+    }
+}
