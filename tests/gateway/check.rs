@@ -53,6 +53,12 @@ fn an_unknown_key_is_an_error_in_any_table() {
 }
 
 #[test]
+fn a_property_that_librdkafka_does_not_know_is_an_error() {
+    let keys = "type = 'kafka'\nbrokers = '127.0.0.1:1'\nproperties = { 'linger.millis' = '5' } # here";
+    assert_invalid(Config::new().sink("kafka", keys), "linger.millis");
+}
+
+#[test]
 fn a_value_of_the_wrong_form_is_an_error() {
     assert_invalid(Config::new().server("drain_timeout = 'soon' # here"), "drain_timeout");
     assert_invalid(Config::new().server("trusted_proxies = ['10.0.0.0/33'] # here"), "trusted_proxies");

@@ -1,6 +1,10 @@
 //! Builds a config file. Each method adds lines of TOML to one part of it.
 
-use super::Gateway;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::{BINARY, Gateway};
 
 /// The file that the sink `harness` writes every topic to.
 pub(super) const RECORD_FILE: &str = "records.jsonl";
@@ -12,7 +16,9 @@ pub(super) const MARKER: &str = "harness-marker";
 pub struct Config {
     pub(super) workers: usize,
     pub(super) env: Vec<(String, String)>,
+    pub(super) program: PathBuf,
     record_file: bool,
+    topic: String,
     server: String,
     identity: String,
     journal: String,
@@ -25,7 +31,9 @@ impl Config {
         Self {
             workers: 1,
             env: Vec::new(),
+            program: BINARY.into(),
             record_file: true,
+            topic: "beacon".into(),
             server: String::new(),
             identity: String::new(),
             journal: String::new(),
@@ -36,6 +44,16 @@ impl Config {
 
     pub fn workers(self, workers: usize) -> Self {
         Self { workers, ..self }
+    }
+
+    /// Starts the gateway by another path.
+    pub fn program(self, program: &Path) -> Self {
+        Self { program: program.into(), ..self }
+    }
+
+    /// Names the topic of `/t.gif` and `/batch`.
+    pub fn topic(self, topic: &str) -> Self {
+        Self { topic: topic.into(), ..self }
     }
 
     /// Leaves the test's own sinks as the only ones.
@@ -84,17 +102,22 @@ impl Config {
                 .route(&format!("path = '/{MARKER}'\ncontent = 'gif'\ntopic = '{MARKER}'"))
                 .sink("harness", &format!("type = 'file'\npath = '{RECORD_FILE}'"));
         }
-        let Self { workers, server, identity, journal, beacon, tables, .. } = whole;
+        let Self { workers, server, identity, journal, topic, beacon, tables, .. } = whole;
         format!(
             "[server]\nlisten = '127.0.0.1:0'\nworkers = {workers}\n{server}\n\
              [admin]\nlisten = '127.0.0.1:0'\n\n\
              [identity]\n{identity}\n\
              [journal]\nmemory_dir = 'memory'\nspill_dir = 'spill'\n{journal}\n\
-             [[route]]\npath = ['/t.gif', '/batch']\ncontent = 'beacon'\ntopic = 'beacon'\n{beacon}{tables}"
+             [[route]]\npath = ['/t.gif', '/batch']\ncontent = 'beacon'\ntopic = '{topic}'\n{beacon}{tables}"
         )
     }
 
     pub fn start(self) -> Gateway {
         Gateway::start_from(&self.text(), self)
+    }
+
+    /// Starts in a folder that the test has prepared.
+    pub fn start_in(self, folder: TempDir) -> Gateway {
+        Gateway::start_in(folder, &self.text(), self)
     }
 }

@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 use std::sync::{Arc, Mutex};
 
+use rustix::process::{Pid, kill_process};
 use tempfile::TempDir;
 
 use super::config::{MARKER, RECORD_FILE};
-use super::process::Process;
-use super::{Config, Connection, Record, Reply, Request, Signal, Tail, wait_for, wait_until};
+use super::process::{Process, has_ended};
+use super::{Config, Connection, Record, Reply, Request, Signal, Tail, tree, wait_for, wait_until};
 
-const CONFIG_FILE: &str = "gateway.toml";
+pub const BINARY: &str = env!("CARGO_BIN_EXE_beacongate");
+pub const CONFIG_FILE: &str = "gateway.toml";
 
 pub fn beacongate() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_beacongate"))
+    Command::new(BINARY)
 }
 
 /// Where the gateway listens, or nothing while it is down. A restart takes new ports, and load follows it there.
@@ -38,7 +40,10 @@ impl Gateway {
 
     /// Starts from `text`, a variant of `config.text()`.
     pub fn start_from(text: &str, config: Config) -> Self {
-        let folder = TempDir::new().unwrap();
+        Self::start_in(TempDir::new().unwrap(), text, config)
+    }
+
+    pub(super) fn start_in(folder: TempDir, text: &str, config: Config) -> Self {
         fs::write(folder.path().join(CONFIG_FILE), text).unwrap();
         let (process, address, admin) = launch(&config, folder.path());
         let tail = Tail::new(folder.path().join(RECORD_FILE));
@@ -71,6 +76,89 @@ impl Gateway {
     pub fn kill(&mut self) {
         self.process.kill();
         *self.address.lock().unwrap() = None;
+    }
+
+    /// Replaces the config file, for the next reload or restart.
+    pub fn configure(&self, text: &str) {
+        fs::write(self.path(CONFIG_FILE), text).unwrap();
+    }
+
+    /// Sends `signal`, and waits until the new server is the only one.
+    #[track_caller]
+    pub fn reload_with(&mut self, signal: Signal) {
+        let (drains, failures) = (self.logged("the old server has exited"), self.logged("reload failed"));
+        self.process.signal(signal);
+        wait_until("the reload to end", || {
+            assert_eq!(self.logged("reload failed"), failures, "the reload failed");
+            self.logged("the old server has exited") > drains
+        });
+    }
+
+    #[track_caller]
+    pub fn reload(&mut self) {
+        self.reload_with(Signal::HUP);
+    }
+
+    /// Asks for a reload that must fail, and returns what was logged meanwhile.
+    #[track_caller]
+    pub fn fail_to_reload(&mut self) -> String {
+        let start = self.process.log().len();
+        self.process.signal(Signal::HUP);
+        wait_until("the reload to fail", || {
+            let log = self.process.log().split_off(start);
+            assert!(!log.contains("reloaded"), "the reload succeeded");
+            log.contains("reload failed") && log.ends_with('\n')
+        });
+        self.process.log().split_off(start)
+    }
+
+    /// The master's child, once exactly one is alive.
+    #[track_caller]
+    pub fn server(&self) -> Pid {
+        let alive = || self.process.family().into_iter().filter(|&pid| !has_ended(pid)).collect::<Vec<_>>();
+        wait_for("one server", || <[Pid; 2]>::try_from(alive()).ok())[1]
+    }
+
+    /// `kill -9` of the server alone. Returns once the master has noticed.
+    #[track_caller]
+    pub fn kill_server(&self) {
+        let restarts = self.logged("restarting in");
+        kill_process(self.server(), Signal::KILL).unwrap();
+        wait_until("the master to notice", || self.logged("restarting in") > restarts);
+    }
+
+    /// The lines of this run's log that hold `text`.
+    pub fn log_lines(&self, text: &str) -> Vec<String> {
+        self.process.log().lines().filter(|line| line.contains(text)).map(String::from).collect()
+    }
+
+    pub fn logged(&self, text: &str) -> usize {
+        self.log_lines(text).len()
+    }
+
+    /// `beacongate replay` with this gateway's config, to one of its sinks.
+    pub fn replay(&self, sink: &str) -> Command {
+        let mut command = beacongate();
+        command.args(["replay", "--sink", sink, "--config"]).arg(self.path(CONFIG_FILE));
+        command
+    }
+
+    /// The files under a folder, at any depth.
+    pub fn files(&self, relative: &str) -> Vec<PathBuf> {
+        tree(&self.path(relative)).into_iter().filter(|path| path.is_file()).collect()
+    }
+
+    pub fn segments(&self, relative: &str) -> Vec<PathBuf> {
+        let is_segment = |path: &PathBuf| {
+            let in_stream = path.parent().unwrap().file_name().unwrap().to_string_lossy().starts_with("stream-");
+            in_stream && path.extension().is_some_and(|extension| extension == "segment")
+        };
+        self.files(relative).into_iter().filter(is_segment).collect()
+    }
+
+    /// The lines that have been set aside from a sink.
+    pub fn set_aside(&self, sink: &str) -> Vec<String> {
+        self.files(&format!("spill/aside/{sink}")).into_iter().flat_map(|path| Tail::new(path).lines()).collect()
     }
 
     /// A path relative to the config file.
@@ -164,7 +252,7 @@ impl Gateway {
 }
 
 fn launch(config: &Config, folder: &Path) -> (Process, SocketAddr, SocketAddr) {
-    let mut command = beacongate();
+    let mut command = Command::new(&config.program);
     command.args(["serve", "--config"]).arg(folder.join(CONFIG_FILE)).envs(config.env.clone());
     let mut process = Process::spawn("gateway", &mut command, folder);
     wait_until("the gateway to be ready", || {

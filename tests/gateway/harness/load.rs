@@ -1,4 +1,4 @@
-//! Concurrent clients that keep a ledger of the events that got a 200. Each event is `{"id":N}`.
+//! Concurrent clients that keep a ledger of the events that got a 200. Each event has a number, `id`.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -6,10 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use serde::Deserialize;
 
 use super::gateway::Whereabouts;
-use super::{Connection, Gateway, Request, gzip, percent, wait_until};
+use super::{Connection, Gateway, PATIENCE, Request, gzip, percent, wait_until};
 
 /// What the clients send. Each sends pixels, and every `batch_every`th time a gzipped batch.
 #[derive(Clone, Copy)]
@@ -20,6 +22,10 @@ pub struct Traffic {
     pub batch_every: u64,
     pub batch_size: u64,
     pub requests_per_connection: u64,
+    /// How many bytes of text each event carries.
+    pub padding: usize,
+    /// How long a client rests after each request, so that a long drill does not pile up events.
+    pub pause: Duration,
     /// An event's path is chosen by its request's first id, and the ledger remembers it.
     pub paths: &'static [&'static str],
 }
@@ -32,9 +38,37 @@ impl Default for Traffic {
             batch_every: 4,
             batch_size: 20,
             requests_per_connection: 100,
+            padding: 0,
+            pause: Duration::ZERO,
             paths: &["/t.gif"],
         }
     }
+}
+
+impl Traffic {
+    /// As fast as they go, until `events` are sent.
+    pub fn of(events: u64) -> Self {
+        Self { events, ..Self::default() }
+    }
+
+    /// A few thousand events a second, until the load is stopped.
+    pub fn steady() -> Self {
+        Self { pause: Duration::from_millis(5), ..Self::default() }
+    }
+}
+
+/// The id of the event in a record.
+#[track_caller]
+pub fn event_id(line: &str) -> u64 {
+    #[derive(Deserialize)]
+    struct Event {
+        id: u64,
+    }
+    #[derive(Deserialize)]
+    struct Brief {
+        event: Event,
+    }
+    serde_json::from_str::<Brief>(line).unwrap_or_else(|error| panic!("{error} in {line:.500}")).event.id
 }
 
 #[derive(Default)]
@@ -45,6 +79,7 @@ pub struct Ledger {
     pub refusals: Vec<u16>,
     /// Why each request without a reply failed. Its events may or may not be recorded.
     pub failures: Vec<String>,
+    pub slowest_reply: Duration,
 }
 
 impl Ledger {
@@ -61,7 +96,34 @@ impl Ledger {
         let duplicates = delivered.into_iter().filter(|&id| !seen.insert(id)).count();
         let lost: Vec<_> = self.acknowledged.iter().filter(|(id, _)| !seen.contains(id)).collect();
         assert!(lost.is_empty(), "{} of {} events are lost, first {:?}", lost.len(), self.acknowledged.len(), lost[0]);
+        let (events, refused, failed) = (self.acknowledged.len(), self.refusals.len(), self.failures.len());
+        println!(
+            "{}: {events} events, {duplicates} duplicates; {refused} requests refused, {failed} failed, slowest {:?}",
+            thread::current().name().unwrap_or_default(),
+            self.slowest_reply
+        );
         duplicates
+    }
+
+    /// Collects the records that `arrivals` gives until no event is missing, and returns the number of duplicates.
+    #[track_caller]
+    pub fn wait_for_all(&self, mut arrivals: impl FnMut() -> Vec<String>) -> usize {
+        let mut missing: BTreeSet<_> = self.acknowledged.iter().map(|&(id, _)| id).collect();
+        let (mut delivered, start) = (Vec::new(), Instant::now());
+        while !missing.is_empty() && start.elapsed() < PATIENCE {
+            for id in arrivals().iter().map(|line| event_id(line)) {
+                missing.remove(&id);
+                delivered.push(id);
+            }
+            thread::sleep(Duration::from_millis(10));
+        }
+        self.assert_delivered(delivered)
+    }
+
+    /// The part of the ledger whose events were sent to `path`.
+    pub fn only(&self, path: &str) -> Self {
+        let acknowledged = self.acknowledged.iter().copied().filter(|(_, each)| *each == path).collect();
+        Self { acknowledged, slowest_reply: self.slowest_reply, ..Self::default() }
     }
 }
 
@@ -69,6 +131,8 @@ impl Ledger {
 struct Progress {
     next_id: AtomicU64,
     acknowledged: AtomicU64,
+    /// Requests refused since the last 200.
+    refused: AtomicU64,
     stopping: AtomicBool,
 }
 
@@ -79,9 +143,14 @@ pub struct Load {
 
 impl Load {
     pub fn start(gateway: &Gateway, traffic: Traffic) -> Self {
+        Self::spread(&[gateway], traffic)
+    }
+
+    /// Shares the clients among several gateways, as a load balancer does.
+    pub fn spread(gateways: &[&Gateway], traffic: Traffic) -> Self {
         let progress = Arc::<Progress>::default();
-        let spawn = |_| {
-            let (address, progress) = (gateway.address.clone(), progress.clone());
+        let spawn = |client: usize| {
+            let (address, progress) = (gateways[client % gateways.len()].address.clone(), progress.clone());
             thread::spawn(move || run_client(&address, traffic, &progress))
         };
         Self { clients: (0..traffic.clients).map(spawn).collect(), progress }
@@ -92,6 +161,12 @@ impl Load {
     pub fn wait_for_more(&self, events: u64) {
         let goal = self.progress.acknowledged.load(Relaxed) + events;
         wait_until("the load to be acknowledged", || self.progress.acknowledged.load(Relaxed) >= goal);
+    }
+
+    /// Waits until `requests` in a row have got another status than 200.
+    #[track_caller]
+    pub fn wait_for_refusals(&self, requests: u64) {
+        wait_until("the load to be refused", || self.progress.refused.load(Relaxed) >= requests);
     }
 
     /// Lets the requests under way end, and sends no more.
@@ -108,6 +183,7 @@ impl Load {
             total.acknowledged.extend(ledger.acknowledged);
             total.refusals.extend(ledger.refusals);
             total.failures.extend(ledger.failures);
+            total.slowest_reply = total.slowest_reply.max(ledger.slowest_reply);
         }
         total
     }
@@ -132,7 +208,9 @@ fn run_client(address: &Whereabouts, traffic: Traffic, progress: &Progress) -> L
         let path = traffic.paths[first as usize % traffic.paths.len()];
         let outcome = (|| -> anyhow::Result<u16> {
             let mut connection = kept.take().map_or_else(|| connect(address), Ok)?;
-            let reply = connection.try_send(&request(path, ids.clone()))?;
+            let (request, start) = (request(path, ids.clone(), traffic.padding), Instant::now());
+            let reply = connection.try_send(&request)?;
+            ledger.slowest_reply = ledger.slowest_reply.max(start.elapsed());
             if !reply.lists("Connection", "close") && turn % traffic.requests_per_connection != 0 {
                 kept = Some(connection);
             }
@@ -142,9 +220,14 @@ fn run_client(address: &Whereabouts, traffic: Traffic, progress: &Progress) -> L
             Ok(200) => {
                 progress.acknowledged.fetch_add(ids.end - ids.start, Relaxed);
                 ledger.acknowledged.extend(ids.map(|id| (id, path)));
+                progress.refused.store(0, Relaxed);
+                thread::sleep(traffic.pause);
                 continue;
             }
-            Ok(status) => ledger.refusals.push(status),
+            Ok(status) => {
+                progress.refused.fetch_add(1, Relaxed);
+                ledger.refusals.push(status);
+            }
             Err(error) => ledger.failures.push(error.to_string()),
         }
         // Backs off, to leave the processor to a gateway that is starting or catching up.
@@ -158,8 +241,9 @@ fn connect(address: &Whereabouts) -> anyhow::Result<Connection> {
     Ok(Connection::open(address)?)
 }
 
-fn request(path: &str, ids: Range<u64>) -> Request {
-    let events: Vec<_> = ids.map(|id| format!(r#"{{"id":{id}}}"#)).collect();
+fn request(path: &str, ids: Range<u64>, padding: usize) -> Request {
+    let text = if padding == 0 { String::new() } else { format!(r#","text":"{}""#, "x".repeat(padding)) };
+    let events: Vec<_> = ids.map(|id| format!(r#"{{"id":{id}{text}}}"#)).collect();
     match &events[..] {
         [event] => Request::get(&format!("{path}?d={}", percent(event))),
         _ => Request::post(path, gzip(format!("d={}", percent(format!(r#"{{"list":[{}]}}"#, events.join(",")))))),

@@ -1,10 +1,14 @@
 //! What the tests share: a gateway in a folder of its own, clients for it, and the far ends of its sinks.
 
+mod broker;
 mod client;
 mod config;
 mod encode;
+mod files;
 mod gateway;
+mod kafka;
 mod load;
+mod outlet;
 mod process;
 mod records;
 mod rsyslog;
@@ -13,11 +17,16 @@ mod syslog;
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub use broker::{Broker, PASSWORD, USER};
 pub use client::{Connection, Reply, Request};
 pub use config::Config;
 pub use encode::{gzip, percent, zlib};
-pub use gateway::{Gateway, beacongate};
-pub use load::{Load, Traffic};
+pub use files::{copy_tree, tree};
+pub use gateway::{BINARY, CONFIG_FILE, Gateway, beacongate};
+pub use kafka::{Topic, java_partition, kafka_sink};
+pub use load::{Ledger, Load, Traffic, event_id};
+pub use outlet::Outlet;
+pub use process::{Process, has_ended, status};
 pub use records::{Record, Tail, events};
 pub use rsyslog::Rsyslog;
 pub use rustix::process::Signal;

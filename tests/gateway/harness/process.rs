@@ -90,11 +90,12 @@ impl Drop for Process {
 }
 
 /// An orphan stays a zombie where nothing reaps it, as in a container. Its last thread closes its files.
-fn has_ended(pid: Pid) -> bool {
+pub fn has_ended(pid: Pid) -> bool {
     status(pid, "State").is_none_or(|state| state.starts_with('Z')) && status(pid, "Threads").is_none_or(|n| n == "1")
 }
 
-fn status(pid: Pid, field: &str) -> Option<String> {
+/// A field of `/proc/PID/status`.
+pub fn status(pid: Pid, field: &str) -> Option<String> {
     let text = fs::read_to_string(format!("/proc/{}/status", pid.as_raw_pid())).ok()?;
     text.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into()))
 }

@@ -1,0 +1,120 @@
+//! Journals that this binary did not leave as they are: damaged ones, and one from version 1.
+
+use std::fs;
+use std::ops::Range;
+use std::path::Path;
+
+use tempfile::TempDir;
+
+use crate::harness::{Config, Gateway, Ledger, Load, Outlet, Traffic, copy_tree, event_id, wait_until};
+
+const HEADER: usize = 24;
+
+/// A stopped gateway whose sink has taken none of the ledger's events.
+fn backlog(stop: fn(&mut Gateway)) -> (Gateway, Outlet, Ledger) {
+    let outlet = Outlet::down();
+    let config = Config::new().journal("memory_limit = '2MiB'").without_record_file();
+    let mut gateway = config.sink("out", &outlet.sink()).start();
+    let ledger = Load::start(&gateway, Traffic::of(2000)).finish();
+    ledger.assert_all_accepted();
+    stop(&mut gateway);
+    outlet.set_up(true);
+    (gateway, outlet, ledger)
+}
+
+/// The place and event id of each entry in a segment.
+fn entries(segment: &[u8]) -> Vec<(Range<usize>, u64)> {
+    let number = |at: usize, size| segment[at..][..size].iter().rfold(0, |sum, &byte| sum << 8 | usize::from(byte));
+    let (mut entries, mut start) = (Vec::new(), HEADER);
+    while start < number(16, 4) {
+        let payload = start + 20 + number(start + 5, 1) + number(start + 6, 2);
+        let end = payload + number(start + 8, 4);
+        entries.push((start..end, event_id(str::from_utf8(&segment[payload..end]).unwrap())));
+        start = end;
+    }
+    entries
+}
+
+/// Lets `harm` change the first segment, in memory after a kill and on disk after a stop. It is told where the
+/// tenth entry lies. Exactly the entries whose bytes changed may then be missing.
+fn assert_survives(harm: impl Fn(&mut Vec<u8>, Range<usize>)) {
+    for (folder, stop) in [("memory", Gateway::kill as fn(&mut Gateway)), ("spill", Gateway::stop)] {
+        let (mut gateway, mut outlet, mut ledger) = backlog(stop);
+        let path = gateway.segments(folder).remove(0);
+        let whole = fs::read(&path).unwrap();
+        let (entries, mut harmed) = (entries(&whole), whole.clone());
+        harm(&mut harmed, entries[10].0.clone());
+        fs::write(&path, &harmed).unwrap();
+        let is_hit = |place: &Range<usize>| harmed.get(place.clone()) != whole.get(place.clone());
+        let hit: Vec<_> = entries.iter().filter(|(place, _)| is_hit(place)).collect();
+        ledger.acknowledged.retain(|(id, _)| hit.iter().all(|(_, lost)| lost != id));
+
+        gateway.restart();
+        let mut arrived = 0;
+        ledger.wait_for_all(|| Some(outlet.lines()).inspect(|lines| arrived += lines.len()).unwrap());
+        assert_eq!(arrived, ledger.acknowledged.len(), "{folder}: a damaged entry was delivered");
+        if let Some((first, _)) = hit.first() {
+            wait_until("the damage to be counted", || gateway.metric("journal_damaged_total") > 0);
+            assert!(gateway.logged("damage") > 0, "{folder}");
+            let remains = harmed.get(first.start..first.end.min(harmed.len())).unwrap_or_default();
+            let holds_remains = |path| memchr::memmem::find(&fs::read(path).unwrap(), remains).is_some();
+            assert!(remains.is_empty() || gateway.files("spill/damaged").iter().any(holds_remains), "{folder}");
+        }
+
+        gateway.stop();
+        assert_eq!([gateway.segments("memory"), gateway.segments("spill")].concat().len(), 0, "{folder}");
+    }
+}
+
+#[test]
+fn a_flipped_byte_in_a_record_costs_that_record_alone() {
+    assert_survives(|segment, entry| segment[entry.end - 5] ^= 1);
+}
+
+#[test]
+fn a_flipped_length_costs_that_record_alone() {
+    assert_survives(|segment, entry| segment[entry.start + 9] ^= 0x40);
+}
+
+#[test]
+fn a_zeroed_page_costs_only_the_records_on_it() {
+    assert_survives(|segment, _| segment[4096..8192].fill(0));
+}
+
+#[test]
+fn a_ruined_header_costs_no_record() {
+    assert_survives(|segment, _| segment[..HEADER].fill(0x55));
+}
+
+#[test]
+fn a_truncated_segment_costs_only_what_was_cut_off() {
+    assert_survives(|segment, entry| segment.truncate(entry.start + 50));
+}
+
+#[test]
+fn an_emptied_segment_costs_only_its_own_records() {
+    assert_survives(|segment, _| segment.clear());
+}
+
+#[test]
+fn a_damaged_cursor_costs_no_record() {
+    let (mut gateway, mut outlet, ledger) = backlog(Gateway::stop);
+    let cursor = gateway.files("spill").into_iter().find(|path| path.ends_with("out.cursor")).unwrap();
+    let mut bytes = fs::read(&cursor).unwrap();
+    bytes[2] ^= 1;
+    fs::write(cursor, bytes).unwrap();
+    gateway.restart();
+    assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+}
+
+#[test]
+fn a_version_1_journal_is_delivered_from_its_cursor_on() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/journal-v1");
+    let (folder, mut outlet) = (TempDir::new().unwrap(), Outlet::up());
+    copy_tree(&fixture, folder.path());
+    let gateway = Config::new().without_record_file().sink("out", &outlet.sink()).start_in(folder);
+
+    let expected = fs::read_to_string(fixture.join("undelivered.jsonl")).unwrap();
+    assert_eq!(outlet.tail.next_lines(expected.lines().count()), expected.lines().collect::<Vec<_>>());
+    assert_eq!(gateway.metric("journal_damaged_total"), 0);
+}
