@@ -14,6 +14,7 @@ mod server;
 mod pipeline;
 
 mod beacon;
+mod php;
 mod sink;
 
 mod journal;
@@ -21,7 +22,9 @@ mod record;
 mod request;
 
 mod account;
+mod channel;
 mod metrics;
 mod units;
+mod unread;
 
 pub use cli::main;

@@ -1,8 +1,10 @@
 //! How settings are written: durations, sizes, addresses, and values that may be one or a list.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -11,6 +13,7 @@ use jiff::{Span, SpanRelativeTo};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
+use toml::Value;
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -80,6 +83,70 @@ pub fn networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>
             .map_err(|_| D::Error::custom(format!(r#"{text:?} is not an address or a network such as "10.0.0.0/8""#)))
     };
     one_or_list(deserializer)?.into_iter().map(network).collect()
+}
+
+/// A socket to connect to.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub enum PeerAddress {
+    Unix(PathBuf),
+    Tcp(String),
+}
+
+impl TryFrom<String> for PeerAddress {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let name = text.strip_prefix("tcp:").map_or(&*text, |name| name.trim_start_matches("//"));
+        let is_tcp = name.rsplit_once(':').is_some_and(|(host, port)| {
+            port.parse::<u16>().is_ok() && !host.is_empty() && (host.starts_with('[') || !host.contains(':'))
+        });
+        match text.strip_prefix("unix:") {
+            Some(path) if !path.is_empty() => Ok(Self::Unix(path.into())),
+            None if is_tcp => Ok(Self::Tcp(name.into())),
+            _ => Err(r#"expected "unix:/path" or "tcp:host:port""#),
+        }
+    }
+}
+
+impl PeerAddress {
+    /// Starts a relative path at `folder`.
+    pub fn resolve(self, folder: &Path) -> Result<Self, String> {
+        let Self::Unix(path) = self else { return Ok(self) };
+        let path = folder.join(path);
+        socket2::SockAddr::unix(&path).map_err(|error| format!("{}: {error}", path.display()))?;
+        Ok(Self::Unix(path))
+    }
+}
+
+impl fmt::Display for PeerAddress {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
+            Self::Tcp(name) => write!(formatter, "tcp:{name}"),
+        }
+    }
+}
+
+/// Another program's settings, as text. Written without quotes, a name with dots makes tables in TOML.
+pub fn flatten<'a>(
+    table: impl IntoIterator<Item = (&'a String, &'a Value)>,
+) -> Result<BTreeMap<String, String>, Invalid> {
+    let mut flat = BTreeMap::new();
+    for (name, value) in table {
+        match value {
+            Value::Table(inner) => {
+                let inner = flatten(inner).map_err(|invalid| invalid.under(name))?;
+                flat.extend(inner.into_iter().map(|(rest, text)| (format!("{name}.{rest}"), text)));
+            }
+            Value::String(text) => drop(flat.insert(name.clone(), text.clone())),
+            Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => {
+                drop(flat.insert(name.clone(), value.to_string()))
+            }
+            _ => return Err(Invalid::new(name, "expected a string, a number or a boolean")),
+        }
+    }
+    Ok(flat)
 }
 
 /// A setting that parses but cannot work. `key` is a path such as `route[2].topic`.

@@ -34,6 +34,9 @@ enum Command {
     /// The process that the master runs
     #[command(hide = true)]
     Server,
+    /// The parent of a PHP pool's processes
+    #[command(hide = true)]
+    Warden { pool: String },
 }
 
 #[derive(Args)]
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
     let outcome = match arguments.command.unwrap_or(Command::Serve(arguments.serve)) {
         Command::Serve(Serve { config }) => crate::master::run(config.as_deref()),
         Command::Server => server::run(),
+        Command::Warden { .. } => crate::php::warden::run(),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;

@@ -1,6 +1,7 @@
 //! The server process: puts the journal, the sinks and the workers together, and takes them apart in order.
 
 use std::fs::File;
+use std::net::TcpListener;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
@@ -8,10 +9,12 @@ use anyhow::{Context, ensure};
 use tokio::task::JoinSet;
 
 use crate::admin;
+use crate::channel::Channel;
 use crate::config::{Config, Source};
 use crate::journal::{Journal, Parting};
-use crate::master::control::{Control, FromServer, Handover, Home, Listen, Needs};
+use crate::master::control::{FromServer, Handover, Home, Listen, Needs};
 use crate::master::{Signal, Signals};
+use crate::php::Owner;
 use crate::server::Server;
 use crate::sink::{self, Couriers, Deadline};
 
@@ -24,6 +27,7 @@ const HANDOVER_SENDING: Duration = Duration::from_secs(1);
 struct Running {
     server: Server,
     admin: JoinSet<()>,
+    pools: Vec<Owner>,
     journal: Journal,
     couriers: Couriers,
     drain_timeout: Duration,
@@ -32,7 +36,7 @@ struct Running {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
-    let mut control = Control::new(std::io::stdin().as_fd().try_clone_to_owned()?.into())
+    let mut control = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into())
         .context("this command is for the master to run; use `serve`")?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
 
@@ -46,7 +50,7 @@ pub async fn run() -> anyhow::Result<()> {
     Ok(())
 }
 
-async fn start(control: &mut Control) -> anyhow::Result<Running> {
+async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let config = Config::parse(&control.receive::<Source>().await?)?;
     let roles = [(&config.server.listen, false), (&config.admin.listen, true)];
     let listens =
@@ -54,12 +58,17 @@ async fn start(control: &mut Control) -> anyhow::Result<Running> {
     let listens: Vec<_> = listens.collect();
     let (account, drain_timeout) = (config.account, config.server.drain_timeout);
     let folders = vec![config.journal.memory_dir.clone(), config.journal.spill_dir.clone()];
-    let home = Home { folders, user: account.user.as_raw(), group: account.group.as_raw() };
+    let home = Home { folders, user: account.user, group: account.group };
     let needs = Needs { listeners: listens.clone(), backlog: config.server.backlog, home, drain_timeout };
     control.send(&FromServer::Needs(needs)).await?;
     let mut listeners = Vec::new();
     for listen in listens {
-        listeners.push((listen, control.receive_listener().await?));
+        listeners.push((listen, TcpListener::from(control.receive_descriptor().await?)));
+    }
+    // Before root is dropped, because a pool may have a user of its own.
+    let mut pools = Vec::new();
+    for pool in config.pools {
+        pools.extend(Owner::start(pool).await?);
     }
     account.assume()?;
 
@@ -77,11 +86,11 @@ async fn start(control: &mut Control) -> anyhow::Result<Running> {
             server.listen(listener)?;
         }
     }
-    Ok(Running { server, admin, journal, couriers, drain_timeout })
+    Ok(Running { server, admin, pools, journal, couriers, drain_timeout })
 }
 
 impl Running {
-    async fn serve(&mut self, control: &mut Control, signals: &mut Signals) -> anyhow::Result<Parting> {
+    async fn serve(&mut self, control: &mut Channel, signals: &mut Signals) -> anyhow::Result<Parting> {
         let mut order = std::pin::pin!(control.receive::<Handover>());
         loop {
             tokio::select! {
@@ -98,16 +107,20 @@ impl Running {
                     let has_lost_a_thread =
                         self.server.has_lost_a_worker() || self.couriers.any_has_stopped() || self.journal.has_stopped();
                     ensure!(!has_lost_a_thread, "a thread has died");
+                    ensure!(!self.pools.iter().any(Owner::has_given_up), "a PHP pool cannot go on");
                 }
             }
         }
     }
 
     async fn stop(self, mut parting: Parting, signals: &mut Signals) {
-        let Self { server, admin, journal, mut couriers, drain_timeout } = self;
+        let Self { server, admin, pools, journal, mut couriers, drain_timeout } = self;
         drop(admin);
         let drained_by = Instant::now() + drain_timeout;
         server.drain().await;
+        for pool in pools {
+            pool.stop(drained_by).await;
+        }
 
         journal.new_cursors().for_each(|cursor| drop(couriers.deliver(cursor)));
         let stop_waiting = drained_by.max(Instant::now() + LEAST_FOR_SINKS);

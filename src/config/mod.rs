@@ -4,6 +4,7 @@ mod document;
 mod sinks;
 mod source;
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
@@ -15,7 +16,7 @@ use crate::account::Account;
 use crate::beacon::identity;
 use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::units::Invalid;
-use crate::{admin, journal, server, sink};
+use crate::{admin, journal, php, server, sink};
 use document::Document;
 
 pub struct Config {
@@ -24,6 +25,7 @@ pub struct Config {
     pub admin: admin::Settings,
     pub journal: journal::Settings,
     pub site: Site,
+    pub pools: Vec<&'static php::Pool>,
     pub sinks: Vec<sink::Settings>,
 }
 
@@ -35,8 +37,9 @@ struct Tables {
     identity: identity::Settings,
     journal: journal::Settings,
     route: Vec<RouteSettings>,
+    php: BTreeMap<String, php::Settings>,
     /// Read by `sinks`, because a sink's keys depend on its type.
-    sink: std::collections::BTreeMap<String, IgnoredAny>,
+    sink: BTreeMap<String, IgnoredAny>,
 }
 
 impl Config {
@@ -50,12 +53,13 @@ impl Config {
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
-        let Tables { server, admin, identity, mut journal, route, sink } = document.read("", &[])?;
+        let Tables { server, admin, identity, mut journal, route, php, sink } = document.read("", &[])?;
         let folder = source.folder();
         server.validate().map_err(|invalid| invalid.under("server"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
 
-        let account = Account::find(server.user.as_deref(), server.group.as_deref())
+        let account = Account::current()
+            .with(server.user.as_deref(), server.group.as_deref())
             .map_err(|invalid| invalid.under("server"))?;
         let own_name = source.private_name(account.user);
         for (path, default_parent) in [(&mut journal.memory_dir, "/dev/shm"), (&mut journal.spill_dir, "/var/tmp")] {
@@ -67,8 +71,16 @@ impl Config {
         }
         journal.validate(server.workers).map_err(|invalid| invalid.under("journal"))?;
 
-        let build =
-            |(index, route): (usize, RouteSettings)| route.build().map_err(|e| e.under(&format!("route[{index}]")));
+        let mut pools = BTreeMap::new();
+        for (name, written) in php {
+            let key = format!("php.{name}");
+            check_name(&key, &name)?;
+            let settings = written.resolve(&name, &folder, &account).map_err(|invalid| invalid.under(&key))?;
+            pools.insert(name, &*Box::leak(Box::new(php::Pool::new(settings))));
+        }
+        let build = |(index, route): (usize, RouteSettings)| {
+            route.build(&pools).map_err(|e| e.under(&format!("route[{index}]")))
+        };
         let routes: Vec<Route> = route.into_iter().enumerate().map(build).collect::<Result<_, _>>()?;
         let sinks = sinks::read(document, sink.keys(), &folder, &routes)?;
 
@@ -78,6 +90,12 @@ impl Config {
             trusted_proxies: server.trusted_proxies.clone(),
             body_timeout: server.body_timeout,
         };
-        Ok(Self { account, server, admin, journal, site, sinks })
+        Ok(Self { account, server, admin, journal, site, pools: pools.into_values().collect(), sinks })
     }
+}
+
+/// The names of sinks and pools go into file names and metric labels.
+fn check_name(key: &str, name: &str) -> Result<(), Invalid> {
+    let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+    Invalid::unless(is_plain && (1..=64).contains(&name.len()), key, "a name is up to 64 letters, digits, `_` or `-`")
 }

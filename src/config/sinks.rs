@@ -49,9 +49,7 @@ pub fn read<'a>(
     let mut sinks = Vec::new();
     for name in names {
         let key = format!("sink.{name}");
-        let is_plain =
-            (1..=64).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b));
-        Invalid::unless(is_plain, &key, "a sink's name is up to 64 letters, digits, `_` or `-`")?;
+        super::check_name(&key, name)?;
         let head: Head = document.read(&key, &[])?;
         let common = &["type", "topics"];
         let kind = match head.r#type {

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::{fmt, fs, path};
 
 use anyhow::Context;
-use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -28,7 +27,7 @@ impl Source {
 
     /// A folder name that is the same on each run of this user and file. Links are not followed, so that it
     /// stays the same when `current` points at a new release.
-    pub fn private_name(&self, user: Uid) -> String {
+    pub fn private_name(&self, user: u32) -> String {
         let mut plain = PathBuf::new();
         for component in self.path.iter().flat_map(|path| path.components()) {
             if component != path::Component::ParentDir || !plain.pop() {

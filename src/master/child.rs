@@ -1,6 +1,6 @@
 //! A server process, as its master sees it.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::ExitStatus;
@@ -12,8 +12,9 @@ use nix::unistd::Pid;
 use tokio::process::Command;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::control::{Control, FromServer, Handover};
+use super::control::{FromServer, Handover};
 use super::holdings::Holdings;
+use crate::channel::Channel;
 use crate::config::Source;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -22,7 +23,7 @@ const KILL_MARGIN: Duration = Duration::from_secs(30);
 
 pub struct Child {
     process: tokio::process::Child,
-    control: Control,
+    control: Channel,
     pub started: Instant,
     drain_timeout: Duration,
     kill_at: Option<Instant>,
@@ -35,7 +36,7 @@ impl Child {
         let process = Command::new(binary).arg("server").stdin(OwnedFd::from(theirs)).kill_on_drop(true).spawn();
         let mut child = Self {
             process: process.with_context(|| format!("cannot run {}", binary.display()))?,
-            control: Control::new(ours)?,
+            control: Channel::new(ours)?,
             started: Instant::now(),
             drain_timeout: Duration::ZERO,
             kill_at: None,
@@ -52,7 +53,7 @@ impl Child {
         self.drain_timeout = needs.drain_timeout;
         let listeners = holdings.provide(&needs).await?;
         for (_, listener) in &listeners {
-            let _ = self.control.send_listener(listener).await;
+            let _ = self.control.send_descriptor(listener.as_fd()).await;
         }
         self.receive().await?;
         holdings.keep(listeners);

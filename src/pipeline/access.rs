@@ -7,20 +7,23 @@ use tokio::sync::Semaphore;
 use super::Exchange;
 use super::route::{Beacon, Content};
 use crate::beacon::{self, Batch, Input, Limits, identity};
-use crate::request::{Refusal, Request};
+use crate::request::{BodyLimits, Refusal, Request};
 use crate::units::KIB;
 
 /// A body that is or inflates to more than this is decoded off the worker, so that pixels do not wait for it.
 const LARGE_BODY: usize = 256 * KIB;
 /// Each large decoding holds a few copies of its body, so only some run at once.
 static LARGE_DECODINGS: Semaphore = Semaphore::const_new(4);
+const PHP_BODY_IN_MEMORY: usize = 128 * KIB;
 const MAX_NAMED_VISITOR: usize = 128;
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (worker, route) = (exchange.worker, exchange.route());
     let request = &mut exchange.request;
     exchange.identity = worker.cookies.identify(&request.head.headers, route.identity);
-    request.body.read(route.max_body, worker.site.body_timeout, &worker.buffers).await?;
+    let in_memory = if matches!(route.content, Content::Php(_)) { PHP_BODY_IN_MEMORY } else { usize::MAX };
+    let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
+    request.body.read(limits, &worker.buffers).await?;
 
     if let Content::Beacon(beacon) = &route.content
         && !matches!(request.head.method, Method::HEAD | Method::OPTIONS)

@@ -4,7 +4,9 @@ use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 
 use super::Exchange;
+use super::exchange::Flushed;
 use super::route::Content;
+use crate::php::Pool;
 use crate::request::Refusal;
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
@@ -19,8 +21,28 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
                 reply.set(CONTENT_TYPE, "text/plain; charset=utf-8");
             }
         }
+        Content::Php(pool) => Box::pin(php(exchange, pool)).await?,
         #[cfg(test)]
         Content::Test => super::tests::handle(exchange).await?,
+    }
+    Ok(())
+}
+
+async fn php(exchange: &mut Exchange, pool: &'static Pool) -> Result<(), Refusal> {
+    let Exchange { worker, request, identity, reply, .. } = exchange;
+    let ids = [
+        ("BEACONGATE_UUID", identity.visitor.as_bytes()),
+        ("BEACONGATE_SSID", identity.session.as_bytes()),
+        ("BEACONGATE_UCID", &identity.user[..]),
+    ];
+    let Some(mut rest) = pool.respond(request, &ids, reply, &worker.buffers).await? else { return Ok(()) };
+    // A script that has sent all that its `Content-Length` promised may run on without its client.
+    while exchange.flush().await? == Flushed::WantsMore {
+        let (part, is_last) = rest.next().await?;
+        exchange.reply.body = part;
+        if is_last {
+            break;
+        }
     }
     Ok(())
 }

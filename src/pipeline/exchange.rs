@@ -9,6 +9,7 @@ use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
 use hyper::{Method, Response};
 use tokio::sync::mpsc;
 
+use super::gzip::Gzip;
 use super::{Route, Worker, header_filter, log};
 use crate::beacon::Batch;
 use crate::beacon::identity::Identity;
@@ -24,6 +25,13 @@ enum Outlet {
     Closed,
 }
 
+#[derive(PartialEq)]
+pub enum Flushed {
+    WantsMore,
+    /// The head allows no more of a body than there is already.
+    IsComplete,
+}
+
 pub struct Exchange {
     pub worker: &'static Worker,
     pub route: Option<&'static Route>,
@@ -32,6 +40,7 @@ pub struct Exchange {
     pub batch: Batch,
     pub reply: Reply,
     pub refusal: Option<Refusal>,
+    pub gzip: Option<Box<Gzip>>,
     pub is_filtered: bool,
     pub is_logged: bool,
     /// Body bytes streamed so far.
@@ -50,6 +59,7 @@ impl Exchange {
             batch: Batch::default(),
             reply: Reply::default(),
             refusal: None,
+            gzip: None,
             is_filtered: false,
             is_logged: false,
             streamed: 0,
@@ -69,7 +79,7 @@ impl Exchange {
 
     /// Replaces the reply, or breaks it off if its head is out. The client is told of failure either way.
     pub fn refuse(&mut self, refusal: Refusal) {
-        self.refusal = Some(refusal);
+        (self.refusal, self.gzip) = (Some(refusal), None);
         if matches!(self.outlet, Outlet::Unsent(_)) {
             self.reply = refusal.into();
             header_filter::add_own_headers(self);
@@ -80,17 +90,16 @@ impl Exchange {
     }
 
     /// Sends the head and the body so far, waiting while the client is behind.
-    #[cfg_attr(not(test), expect(dead_code, reason = "no built-in content streams its reply"))]
-    pub async fn flush(&mut self) -> Result<(), Refusal> {
-        header_filter::run(self)?;
+    pub async fn flush(&mut self) -> Result<Flushed, Refusal> {
+        header_filter::run(self, false)?;
         let (length, is_bodiless) = match self.outlet {
-            Outlet::Unsent(_) => (self.declared_length(), self.is_bodiless()),
+            Outlet::Unsent(_) => (self.reply.declared_length(), self.is_bodiless()),
             Outlet::Streaming(_, length) => (length, false),
             Outlet::Closed => return Err(Refusal::Abandoned),
         };
         // Whatever would complete the reply waits for the log phase.
         if is_bodiless || length.is_some_and(|length| self.streamed + self.reply.body.len() as u64 >= length) {
-            return Ok(());
+            return Ok(Flushed::IsComplete);
         }
         if matches!(self.outlet, Outlet::Unsent(_)) {
             let (sender, body) = ReplyBody::streamed(self.request.link.clone());
@@ -99,12 +108,35 @@ impl Exchange {
         if let Outlet::Streaming(sender, _) = &self.outlet
             && !self.reply.body.is_empty()
         {
-            self.streamed += self.reply.body.len() as u64;
-            sender.send(Chunk::More(mem::take(&mut self.reply.body))).await.map_err(|_| Refusal::Abandoned)?;
+            let part = mem::take(&mut self.reply.body);
+            let part = self.gzip.as_mut().map_or_else(|| part.clone(), |gzip| gzip.compress(&part, false));
+            self.streamed += part.len() as u64;
+            sender.send(Chunk::More(part)).await.map_err(|_| Refusal::Abandoned)?;
             // Leaves room for the last chunk, which is sent without waiting.
             drop(sender.reserve().await);
         }
-        Ok(())
+        Ok(Flushed::WantsMore)
+    }
+
+    /// Makes what is left of the body final: compressed, and true to the length that the head gives.
+    pub fn seal(&mut self) {
+        if matches!(self.outlet, Outlet::Unsent(_))
+            && self.is_bodiless()
+            && (self.gzip.is_some() || self.reply.headers.contains_key(CONTENT_LENGTH))
+        {
+            return self.reply.body.clear();
+        }
+        let reply = &mut self.reply;
+        if let Some(mut gzip) = self.gzip.take() {
+            reply.body = gzip.compress(&reply.body, true);
+        }
+        let length = if let Outlet::Streaming(_, length) = self.outlet { length } else { reply.declared_length() };
+        if let Some(length) = length {
+            reply.body.truncate(usize::try_from(length - self.streamed).unwrap_or(usize::MAX));
+            if matches!(self.outlet, Outlet::Unsent(_)) && (reply.body.len() as u64) < length {
+                reply.headers.remove(CONTENT_LENGTH);
+            }
+        }
     }
 
     /// Hands the rest of the reply to the connection.
@@ -115,10 +147,6 @@ impl Exchange {
         } else {
             self.send_head(ReplyBody::whole(last, self.request.link.clone()), Outlet::Closed);
         }
-    }
-
-    fn declared_length(&self) -> Option<u64> {
-        self.reply.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
     }
 
     fn is_bodiless(&self) -> bool {

@@ -6,14 +6,23 @@ use hyper::Method;
 use hyper::header::ALLOW;
 
 use super::Exchange;
+use super::gzip::Gzip;
 use super::route::Content;
 use crate::beacon::cors;
 use crate::beacon::identity::Mode;
 use crate::request::Refusal;
 
-pub fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
+/// `is_whole` says that the reply holds all of its body.
+pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
     if !mem::replace(&mut exchange.is_filtered, true) && exchange.refusal.is_none() {
         add_own_headers(exchange);
+        if exchange.route().gzip {
+            let length = exchange.reply.declared_length().or(is_whole.then_some(exchange.reply.body.len() as u64));
+            exchange.gzip = Gzip::start(&exchange.request, &mut exchange.reply, length);
+        }
+    }
+    if is_whole {
+        exchange.seal();
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 mod access;
 mod content;
 mod exchange;
+mod gzip;
 mod header_filter;
 mod log;
 mod route;
@@ -37,7 +38,7 @@ async fn live(exchange: &mut Exchange) {
     if let Err(refusal) = outcome.await {
         exchange.refuse(refusal);
     }
-    if let Err(refusal) = contain(async { header_filter::run(exchange) }).await {
+    if let Err(refusal) = contain(async { header_filter::run(exchange, true) }).await {
         exchange.refuse(refusal);
     }
     if let Err(refusal) = contain(async { log::run(exchange) }).await {

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::router::{Matcher, Pattern};
 use crate::beacon::Limits;
 use crate::beacon::identity::Mode;
+use crate::php::Pool;
 use crate::record::Topic;
 use crate::request::normalise_path;
 use crate::units::{self, Invalid, MIB};
@@ -22,11 +23,13 @@ pub struct Route {
     pub(super) identity: Mode,
     pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) max_body: usize,
+    pub(super) gzip: bool,
 }
 
 pub enum Content {
     Beacon(Beacon),
     Gif,
+    Php(&'static Pool),
     Return {
         status: StatusCode,
         body: Bytes,
@@ -74,6 +77,7 @@ impl Route {
 enum Kind {
     Beacon,
     Gif,
+    Php,
     Return,
 }
 
@@ -98,6 +102,11 @@ pub struct Settings {
     #[serde(default, deserialize_with = "units::optional_size")]
     max_body: Option<usize>,
 
+    #[serde(default)]
+    gzip: bool,
+
+    pool: Option<String>,
+
     status: Option<u16>,
     body: Option<String>,
 
@@ -116,22 +125,28 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn build(mut self) -> Result<Route, Invalid> {
+    pub fn build(mut self, pools: &BTreeMap<String, &'static Pool>) -> Result<Route, Invalid> {
         let is_beacon = self.content == Kind::Beacon;
         Invalid::unless(self.topic.is_some() || !is_beacon, "content", "a beacon route needs a `topic`")?;
         Invalid::unless(self.topic.is_some() || self.rejected_topic.is_none(), "rejected_topic", "needs a `topic`")?;
         let content = match self.content {
             Kind::Beacon => Content::Beacon(self.take_beacon()?),
             Kind::Gif => Content::Gif,
+            Kind::Php => Content::Php(self.take_pool(pools)?),
             Kind::Return => self.take_return()?,
         };
         self.refuse_leftovers()?;
         Ok(Route {
             matcher: Matcher { hosts: self.hosts()?, methods: self.methods()?, pattern: self.pattern()? },
             content,
-            identity: self.identity.unwrap_or(if is_beacon { Mode::Set } else { Mode::Off }),
+            identity: self.identity.unwrap_or(match self.content {
+                Kind::Beacon => Mode::Set,
+                Kind::Php => Mode::Read,
+                _ => Mode::Off,
+            }),
+            gzip: self.gzip,
             headers: self.headers()?,
-            max_body: self.max_body.unwrap_or(MIB),
+            max_body: self.max_body.unwrap_or(if self.content == Kind::Php { 64 * MIB } else { MIB }),
             topics: self.topic.map(|accepted| Topics {
                 rejected: self.rejected_topic.unwrap_or_else(|| accepted.rejected()),
                 accepted,
@@ -162,6 +177,11 @@ impl Settings {
         Ok(beacon)
     }
 
+    fn take_pool(&mut self, pools: &BTreeMap<String, &'static Pool>) -> Result<&'static Pool, Invalid> {
+        let name = self.pool.take().ok_or_else(|| Invalid::new("content", "a PHP route needs a `pool`"))?;
+        pools.get(&name).copied().ok_or_else(|| Invalid::new("pool", format!("there is no [php.{name}]")))
+    }
+
     fn take_return(&mut self) -> Result<Content, Invalid> {
         let status = Some(self.status.take().unwrap_or(200)).filter(|status| (200..600).contains(status));
         let status = status.and_then(|status| StatusCode::from_u16(status).ok());
@@ -177,6 +197,7 @@ impl Settings {
                 Invalid::unless(self.$key.is_none(), stringify!($key), concat!("only for content = \"", $content, "\""))?;
             )*};
         }
+        only_for!("php": pool);
         only_for!("return": status, body);
         only_for!("beacon": visitor_field, topic_field, topic_map, max_inflated, max_events, max_depth);
         only_for!("beacon": records_allowance, records_ratio, max_records);

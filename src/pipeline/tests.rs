@@ -54,7 +54,7 @@ impl Rig {
         let (journal, mut writers) = Journal::open(settings, 1, sinks).unwrap();
         let (writer, cursor) = (writers.remove(0), journal.new_cursors().next().unwrap());
         let settings: RouteSettings = toml::from_str("prefix = '/'\ncontent = 'gif'\ntopic = 'access'").unwrap();
-        let route = Route { content: Content::Test, ..settings.build().unwrap() };
+        let route = Route { content: Content::Test, ..settings.build(&Default::default()).unwrap() };
         let site = Site {
             router: Router::new(vec![route]),
             identity: Default::default(),
@@ -71,7 +71,7 @@ impl Rig {
 
     async fn send(&self, path: &str) -> DuplexStream {
         let (mut client, server) = tokio::io::duplex(4096);
-        let (worker, link) = (self.worker, Rc::new(Link::new("127.0.0.1:1".parse().unwrap())));
+        let (worker, link) = (self.worker, Rc::new(Link::new(([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 2).into())));
         let service = service_fn(move |request| {
             let response = respond(worker, Request::new(request, link.clone(), &[]));
             async { Ok::<_, std::convert::Infallible>(response.await) }

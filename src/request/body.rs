@@ -9,18 +9,28 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use hyper::body::{Body as _, Incoming};
 
-use super::{Buffers, Hold, Refusal};
+use super::{Buffers, Hold, Refusal, TempFile};
+
+#[derive(Clone, Copy)]
+pub struct BodyLimits {
+    pub max_body: usize,
+    /// A longer body goes to a temporary file, in parts of this size.
+    pub in_memory: usize,
+    /// For the body, or for each part of one that goes to a file.
+    pub timeout: Duration,
+}
 
 pub struct Body {
     /// Absent once the body has been read to its end.
     incoming: Option<Incoming>,
     bytes: Bytes,
+    file: Option<TempFile>,
     hold: Option<Hold>,
 }
 
 impl Body {
     pub fn new(incoming: Incoming) -> Self {
-        Self { incoming: (!incoming.is_end_stream()).then_some(incoming), bytes: Bytes::new(), hold: None }
+        Self { incoming: (!incoming.is_end_stream()).then_some(incoming), bytes: Bytes::new(), file: None, hold: None }
     }
 
     /// Whether the client may still be sending, so that the connection cannot carry another request.
@@ -28,7 +38,15 @@ impl Body {
         self.incoming.is_some()
     }
 
-    /// Empty until `read` has succeeded.
+    pub fn length(&self) -> u64 {
+        self.file.as_ref().map_or(self.bytes.len() as u64, TempFile::length)
+    }
+
+    pub fn file(&self) -> Option<&TempFile> {
+        self.file.as_ref()
+    }
+
+    /// Empty until `read` has succeeded, and for a body in a file.
     pub fn bytes(&self) -> &Bytes {
         &self.bytes
     }
@@ -38,28 +56,36 @@ impl Body {
         self.hold.as_mut().map_or(Ok(()), |hold| hold.grow(bytes))
     }
 
-    pub async fn read(&mut self, limit: usize, timeout: Duration, buffers: &Rc<Buffers>) -> Result<(), Refusal> {
+    pub async fn read(&mut self, limits: BodyLimits, buffers: &Rc<Buffers>) -> Result<(), Refusal> {
         let Some(incoming) = &mut self.incoming else { return Ok(()) };
         // Checked before the first read, which is what sends `100 Continue`.
-        if incoming.size_hint().lower() > limit as u64 {
+        if incoming.size_hint().lower() > limits.max_body as u64 {
             return Err(Refusal::BodyTooLarge);
         }
-        let mut hold = buffers.hold();
-        let mut bytes = BytesMut::new();
-        let collect = async {
-            while let Some(chunk) = next_chunk(incoming, &mut hold).await? {
-                if bytes.len() + chunk.len() > limit {
-                    return Err(Refusal::BodyTooLarge);
+        let (mut hold, mut bytes, mut room) = (buffers.hold(), BytesMut::new(), limits.max_body);
+        let mut file = None::<TempFile>;
+        loop {
+            let collect = async {
+                while bytes.len() <= limits.in_memory {
+                    let Some(chunk) = next_chunk(incoming, &mut hold).await? else { return Ok(true) };
+                    room = room.checked_sub(chunk.len()).ok_or(Refusal::BodyTooLarge)?;
+                    hold.grow(chunk.len())?;
+                    bytes.extend_from_slice(&chunk);
                 }
-                hold.grow(chunk.len())?;
-                bytes.extend_from_slice(&chunk);
+                Ok(false)
+            };
+            let is_complete =
+                tokio::time::timeout(limits.timeout, collect).await.map_err(|_| Refusal::BodyTimeout)??;
+            hold.settle();
+            if !is_complete || file.is_some() {
+                file.get_or_insert_default().append(bytes.split().freeze()).await?;
+                hold.shrink(usize::MAX);
             }
-            Ok(())
-        };
-        tokio::time::timeout(timeout, collect).await.map_err(|_| Refusal::BodyTimeout)??;
-        hold.settle();
-        *self = Self { incoming: None, bytes: bytes.freeze(), hold: Some(hold) };
-        Ok(())
+            if is_complete {
+                *self = Self { incoming: None, bytes: bytes.freeze(), file, hold: Some(hold) };
+                return Ok(());
+            }
+        }
     }
 }
 

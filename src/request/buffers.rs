@@ -60,9 +60,8 @@ impl Hold {
     }
 
     pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
+        self.try_grow(bytes, true);
         let (buffers, claim) = (&self.buffers, &self.claim);
-        claim.bytes.set(claim.bytes.get() + bytes);
-        buffers.held.set(buffers.held.get() + bytes);
         // A request that is alone may pass the limit: its own size limit bounds it.
         while buffers.held.get() > buffers.limit.max(claim.bytes.get()) && claim.evicted.get().is_none() {
             if !buffers.evict_slowest(Refusal::BuffersFull) {
@@ -70,6 +69,22 @@ impl Hold {
             }
         }
         claim.evicted.get().map_or(Ok(()), Err)
+    }
+
+    /// Takes `bytes` only if there is room, or if it `must`. Evicts nobody.
+    pub fn try_grow(&mut self, bytes: usize, must: bool) -> bool {
+        let is_granted = must || self.buffers.held.get() + bytes <= self.buffers.limit;
+        if is_granted {
+            self.claim.bytes.set(self.bytes() + bytes);
+            self.buffers.held.set(self.buffers.held.get() + bytes);
+        }
+        is_granted
+    }
+
+    pub fn shrink(&mut self, bytes: usize) {
+        let bytes = bytes.min(self.bytes());
+        self.claim.bytes.set(self.bytes() - bytes);
+        self.buffers.held.set(self.buffers.held.get() - bytes);
     }
 
     /// Marks the request as waiting for its client. Ready if it has been evicted.

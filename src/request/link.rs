@@ -18,15 +18,16 @@ pub enum Activity {
 
 pub struct Link {
     pub peer: SocketAddr,
+    pub local: SocketAddr,
     /// The client may still be sending when the connection closes.
     pub has_unread_input: Cell<bool>,
     activity: Cell<(Activity, Instant)>,
 }
 
 impl Link {
-    pub fn new(peer: SocketAddr) -> Self {
-        let peer = SocketAddr::new(peer.ip().to_canonical(), peer.port());
-        Self { peer, has_unread_input: Cell::new(false), activity: Cell::new((Activity::New, Instant::now())) }
+    pub fn new(peer: SocketAddr, local: SocketAddr) -> Self {
+        let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
+        Self { peer, local, has_unread_input: Cell::new(false), activity: Cell::new((Activity::New, Instant::now())) }
     }
 
     /// What the connection is doing, and since when.

@@ -8,6 +8,7 @@ mod link;
 mod path;
 mod refusal;
 mod reply;
+mod temp_file;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -20,12 +21,13 @@ use ipnet::IpNet;
 use jiff::Timestamp;
 use uuid::Uuid;
 
-pub use body::Body;
+pub use body::{Body, BodyLimits};
 pub use buffers::{Buffers, Hold};
 pub use link::{Activity, Link};
 pub use path::normalise_path;
 pub use refusal::Refusal;
 pub use reply::{Chunk, Reply, ReplyBody};
+pub use temp_file::{FileReader, TempFile, allow_temp_files};
 
 pub struct Request {
     pub id: Uuid,
@@ -36,6 +38,8 @@ pub struct Request {
     pub path: Vec<u8>,
     /// The client's address, as far as trusted proxies vouch for it.
     pub client: IpAddr,
+    /// The peer is a trusted proxy.
+    is_proxied: bool,
     pub body: Body,
     pub link: Rc<Link>,
 }
@@ -50,6 +54,7 @@ impl Request {
             started: link.activity().1,
             path: normalise_path(head.uri.path().as_bytes()).unwrap_or_default(),
             client: client::address(link.peer.ip(), &head.headers, trusted_proxies),
+            is_proxied: client::is_trusted(link.peer.ip(), trusted_proxies),
             body: Body::new(body),
             head,
             link,
@@ -59,6 +64,39 @@ impl Request {
     /// A header's first value, or nothing.
     pub fn header(&self, name: impl AsHeaderName) -> &[u8] {
         self.head.headers.get(name).map_or(b"", |value| value.as_bytes())
+    }
+
+    /// Whether `client` is more than the address of a proxy that is not trusted.
+    pub fn is_client_known(&self) -> bool {
+        self.is_proxied || !self.head.headers.contains_key(client::FORWARDED_FOR)
+    }
+
+    /// Whether the client used HTTPS. Of a chain of proxies, the first saw the client.
+    pub fn is_secure(&self) -> bool {
+        let first = self.header(client::FORWARDED_PROTO).split(|&byte| byte == b',').next().unwrap_or_default();
+        self.is_proxied && first.trim_ascii().eq_ignore_ascii_case(b"https")
+    }
+
+    /// The port that the client used. Behind a proxy, only the `Host` header knows it.
+    pub fn port(&self) -> u16 {
+        if !self.is_proxied || !self.head.headers.contains_key(client::FORWARDED_PROTO) {
+            return self.link.local.port();
+        }
+        let named = hyper::http::uri::Authority::try_from(self.header(HOST)).ok().and_then(|host| host.port_u16());
+        named.unwrap_or(if self.is_secure() { 443 } else { 80 })
+    }
+
+    pub fn protocol(&self) -> &'static str {
+        match self.head.version {
+            hyper::Version::HTTP_10 => "HTTP/1.0",
+            hyper::Version::HTTP_2 => "HTTP/2.0",
+            _ => "HTTP/1.1",
+        }
+    }
+
+    /// The path and query as they were sent.
+    pub fn target(&self) -> &str {
+        self.head.uri.path_and_query().map_or("/", |target| target.as_str())
     }
 
     pub fn query(&self) -> &[u8] {

@@ -31,6 +31,7 @@ macro_rules! refusals {
 refusals! {
     Malformed = 400, "malformed", "The request is not valid HTTP.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
+    Forbidden = 403, "forbidden", "Forbidden.";
     NotFound = 404, "not_found", "Not found.";
     MethodNotAllowed = 405, "method_not_allowed", "This path does not take that method.";
     HeadTimeout = 408, "head_timeout", "The request's head took longer than head_timeout.";
@@ -45,6 +46,10 @@ refusals! {
     UriTooLong = 414, "uri_too_long", "The request line is longer than max_head.";
     HeadTooLarge = 431, "head_too_large", "The request's head is larger than max_head.";
     InternalError = 500, "internal_error", "The gateway failed to handle this request.";
+    PhpFailed = 502, "php_failed", "PHP did not complete its reply.";
+    PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";
+    PhpQueueTimeout = 503, "php_queue_timeout", "No PHP worker came free within queue_timeout. Retry later.";
+    TempFilesFull = 503, "temp_files_full", "Uploads have filled max_temp_files, or the disk. Retry later.";
     BuffersFull = 503, "buffers_full", "Uploads have filled max_buffered. Retry later.";
     ConnectionsFull = 503, "connections_full", "The gateway is at max_connections. Retry later.";
     JournalFull = 503, "journal_full", "The journal is at memory_limit. Retry later.";

@@ -35,6 +35,8 @@ pub struct Settings {
     pub max_connections: usize,
     #[serde(deserialize_with = "units::size")]
     pub max_buffered: usize,
+    #[serde(deserialize_with = "units::size")]
+    pub max_temp_files: usize,
 }
 
 impl Default for Settings {
@@ -55,6 +57,7 @@ impl Default for Settings {
             max_head: 64 * KIB,
             max_connections: 10_000,
             max_buffered: 256 * MIB,
+            max_temp_files: 2048 * MIB,
         }
     }
 }

@@ -101,13 +101,14 @@ impl Host {
     fn admit(&'static self, stream: TcpStream, peer: SocketAddr) {
         let share = Share(self);
         let Ok(mut stream) = tokio::net::TcpStream::from_std(stream) else { return };
+        let Ok(local) = stream.local_addr() else { return };
         if self.connections.len() >= self.capacity() {
             if !self.connections.evict_one(&self.pipeline.buffers) {
                 return connection::refuse(self, &mut stream, Refusal::ConnectionsFull);
             }
             self.evicted.add(1);
         }
-        let watch = self.connections.add(Link::new(peer));
+        let watch = self.connections.add(Link::new(peer, local));
         self.open.set(self.connections.len());
         spawn_local(async move {
             connection::serve(self, stream, &watch).await;

@@ -6,10 +6,9 @@
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::ToSocketAddrs;
-use std::os::fd::AsRawFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
 
 use anyhow::{Context, bail};
 use jiff::Timestamp;
@@ -20,7 +19,8 @@ use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::Sink;
 use crate::journal::Entry;
-use crate::units::{self, Invalid, KIB, MIB};
+use crate::units::{self, Invalid, KIB, MIB, PeerAddress};
+use crate::unread::unread_bytes;
 
 const SETTLE: Duration = Duration::from_secs(2);
 const UNIX_MARGIN: u64 = MIB as u64;
@@ -35,7 +35,7 @@ const STAMP_LENGTH: usize = "Jan  1 00:00:00".len();
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
-    address: Address,
+    address: PeerAddress,
     #[serde(default = "rsyslog_default", deserialize_with = "units::size")]
     max_message_size: usize,
     hostname: Option<String>,
@@ -45,35 +45,6 @@ fn rsyslog_default() -> usize {
     8096
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-enum Address {
-    Unix(PathBuf),
-    Tcp(String),
-}
-
-impl TryFrom<String> for Address {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let has_port = |rest: &str| rest.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-        match text.split_once(':') {
-            Some(("unix", path)) if !path.is_empty() => Ok(Self::Unix(path.into())),
-            Some(("tcp", rest)) if has_port(rest) => Ok(Self::Tcp(rest.trim_start_matches("//").into())),
-            _ => Err(r#"expected "unix:/path" or "tcp:host:port""#),
-        }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
-            Self::Tcp(address) => write!(formatter, "tcp:{address}"),
-        }
-    }
-}
-
 /// rsyslog takes a host name with any other character for the tag, and the topic is then wrong.
 fn is_host_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || "._-".contains(character)
@@ -81,10 +52,7 @@ fn is_host_character(character: char) -> bool {
 
 impl Settings {
     pub fn resolve(mut self, folder: &Path) -> Result<Self, Invalid> {
-        if let Address::Unix(path) = &mut self.address {
-            *path = folder.join(&*path);
-            SockAddr::unix(&*path).map_err(|error| Invalid::new("address", format!("{}: {error}", path.display())))?;
-        }
+        self.address = self.address.resolve(folder).map_err(|message| Invalid::new("address", message))?;
         let is_host = |name: &String| (1..=255).contains(&name.len()) && name.chars().all(is_host_character);
         Invalid::unless(self.hostname.as_ref().is_none_or(is_host), "hostname", "use letters, digits, `.`, `_`, `-`")?;
         // The lower bound is RFC 3164's size, and fits a part. Past the upper one rsyslog loses the framing.
@@ -118,7 +86,7 @@ impl Syslog {
         });
         Ok(Self {
             socket,
-            is_tcp: matches!(settings.address, Address::Tcp(_)),
+            is_tcp: matches!(settings.address, PeerAddress::Tcp(_)),
             max_message_size: settings.max_message_size,
             hostname,
             header: (i64::MIN, String::new()),
@@ -209,7 +177,7 @@ impl Sink for Syslog {
     }
 }
 
-fn connect(address: &Address) -> io::Result<Socket> {
+fn connect(address: &PeerAddress) -> io::Result<Socket> {
     let open = |address: SockAddr| {
         let socket = Socket::new(address.domain(), Type::STREAM, None)?;
         if address.domain() == Domain::UNIX {
@@ -225,19 +193,10 @@ fn connect(address: &Address) -> io::Result<Socket> {
         Ok(socket)
     };
     match address {
-        Address::Unix(path) => open(SockAddr::unix(path)?),
-        Address::Tcp(name) => {
+        PeerAddress::Unix(path) => open(SockAddr::unix(path)?),
+        PeerAddress::Tcp(name) => {
             let nothing = Err(io::Error::other("the name has no address"));
             name.to_socket_addrs()?.fold(nothing, |found, address| found.or_else(|_| open(address.into())))
         }
     }
-}
-
-/// At least as many bytes as the peer has yet to read (unix), or to acknowledge (TCP).
-#[allow(unsafe_code)]
-fn unread_bytes(socket: &Socket) -> io::Result<u64> {
-    let mut bytes: libc::c_int = 0;
-    // SAFETY: SIOCOUTQ, which shares its number with TIOCOUTQ, writes one int.
-    let status = unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
-    if status == 0 { Ok(bytes as u64) } else { Err(io::Error::last_os_error()) }
 }

@@ -48,24 +48,12 @@ impl Settings {
         Invalid::unless(self.brokers.iter().any(|broker| !broker.trim().is_empty()), "brokers", "names no broker")?;
         let mut client = ClientConfig::new();
         client.set("bootstrap.servers", self.brokers.join(","));
-        let mut pending: Vec<_> = self.properties.into_iter().collect();
-        while let Some((name, value)) = pending.pop() {
+        for (name, text) in units::flatten(&self.properties).map_err(|invalid| invalid.under("properties"))? {
             let key = format!("properties.{name}");
             let hides_reports = ["delivery.report.only.error", "transactional.id"].contains(&name.as_str());
             Invalid::unless(!hides_reports, &key, "cannot be used: the cursor moves on each record's delivery report")?;
-            let is_path = name.starts_with("ssl.") && name.ends_with(".location");
-            let text = match value {
-                // Written without quotes, a name with dots makes tables.
-                Value::Table(table) => {
-                    pending.extend(table.into_iter().map(|(rest, value)| (format!("{name}.{rest}"), value)));
-                    continue;
-                }
-                Value::String(path) if is_path && path != "probe" => folder.join(path).to_string_lossy().into(),
-                Value::String(text) => text,
-                Value::Integer(_) | Value::Float(_) | Value::Boolean(_) => value.to_string(),
-                _ => return Err(Invalid::new(key, "expected a string, a number or a boolean")),
-            };
-            client.set(name, text);
+            let is_path = name.starts_with("ssl.") && name.ends_with(".location") && text != "probe";
+            client.set(name, if is_path { folder.join(text).to_string_lossy().into() } else { text });
         }
         for (names, value) in DEFAULTS {
             if names.iter().all(|name| client.get(name).is_none()) {

@@ -1,0 +1,188 @@
+//! One request on a FastCGI connection: the body goes in while the output comes out.
+
+use std::time::Duration;
+
+use bytes::{Buf, Bytes, BytesMut};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+
+use super::fastcgi::{self, Record};
+use super::pool::Lease;
+use super::{Pool, head};
+use crate::request::{FileReader, Refusal, Reply};
+use crate::units::KIB;
+
+const MAX_HEAD: usize = 256 * KIB;
+const READ_SIZE: usize = 16 * KIB;
+/// With no `request_terminate_timeout`, how long an outside php-fpm may stay silent.
+const PASS_TIMEOUT: Duration = Duration::from_secs(60);
+
+pub enum Connection {
+    Leased(Lease),
+    Passed(UnixStream),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Replying,
+    /// The script has called `fastcgi_finish_request()`, and runs on.
+    Finished,
+    Ended,
+}
+
+pub struct Call {
+    pool: &'static Pool,
+    connection: Connection,
+    /// Records that are ready to be written, and the rest of the body.
+    outgoing: Bytes,
+    body: Option<FileReader>,
+    received: BytesMut,
+    /// Output that followed the header block.
+    early_output: Bytes,
+    stage: Stage,
+}
+
+impl Call {
+    /// `opening` is the request up to `body`, or all of it.
+    pub fn new(pool: &'static Pool, connection: Connection, opening: Bytes, body: Option<FileReader>) -> Self {
+        let (received, early_output) = (BytesMut::new(), Bytes::new());
+        Self { pool, connection, outgoing: opening, body, received, early_output, stage: Stage::Replying }
+    }
+
+    fn stream(connection: &mut Connection) -> &mut UnixStream {
+        match connection {
+            Connection::Leased(lease) => lease.stream(),
+            Connection::Passed(stream) => stream,
+        }
+    }
+
+    /// Writes the start of the request. If this fails, PHP has seen nothing of it.
+    pub async fn begin(&mut self) -> bool {
+        Self::stream(&mut self.connection).write_buf(&mut self.outgoing).await.is_ok()
+    }
+
+    pub async fn read_head(&mut self, reply: &mut Reply) -> Result<(), Refusal> {
+        let mut output = Bytes::new();
+        let length = loop {
+            if let Some(length) = head::length(&output) {
+                break length;
+            }
+            if output.len() > MAX_HEAD || self.stage == Stage::Ended {
+                return Err(self.fail("the reply has no complete header block within 256 KiB"));
+            }
+            let more = self.step().await?;
+            output = if output.is_empty() { more } else { [output, more].concat().into() };
+        };
+        let bad_line = |line: &[u8]| self.fail(&format!("the reply has a bad header: {}", line.escape_ascii()));
+        head::apply(&output[..length], reply).map_err(bad_line)?;
+        // After `fastcgi_finish_request()`, output serves only to push the headers out.
+        if self.stage == Stage::Replying {
+            self.early_output = output.slice(length..);
+        }
+        Ok(())
+    }
+
+    /// The output that has arrived, without waiting. `has_more` then says whether that was all.
+    pub fn take_received(&mut self) -> Result<Bytes, Refusal> {
+        let mut output = std::mem::take(&mut self.early_output);
+        while self.has_more()
+            && let Some(more) = self.next_received()?
+        {
+            if !more.is_empty() {
+                output = if output.is_empty() { more } else { [output, more].concat().into() };
+            }
+        }
+        Ok(output)
+    }
+
+    pub fn has_more(&self) -> bool {
+        self.stage == Stage::Replying
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.stage == Stage::Ended
+    }
+
+    /// Waits for the next record, and returns the output in it, if any.
+    pub async fn step(&mut self) -> Result<Bytes, Refusal> {
+        loop {
+            if let Some(output) = self.next_received()? {
+                return Ok(output);
+            }
+            match (&self.connection, self.pool.settings.terminate_after) {
+                (Connection::Passed(_), limit) => {
+                    let timed = tokio::time::timeout(limit.unwrap_or(PASS_TIMEOUT), self.transfer()).await;
+                    timed.map_err(|_| self.fail("php-fpm is silent"))??;
+                }
+                (Connection::Leased(_), _) => self.transfer().await?,
+            }
+        }
+    }
+
+    fn next_received(&mut self) -> Result<Option<Bytes>, Refusal> {
+        match fastcgi::take_record(&mut self.received) {
+            None => return Ok(None),
+            Some(Record::Output(output)) => return Ok(Some(output)),
+            Some(Record::Errors(text)) if self.pool.is_finish_signal(&text) => self.stage = Stage::Finished,
+            Some(Record::Errors(text)) => self.pool.log.write(&text),
+            Some(Record::Invalid) => return Err(self.fail("the reply is not FastCGI")),
+            Some(Record::End) => {
+                self.stage = Stage::Ended;
+                if let Connection::Leased(lease) = &mut self.connection {
+                    // What is left of the body would be taken for the next request.
+                    lease.end(self.outgoing.is_empty() && self.body.is_none() && self.received.is_empty());
+                }
+            }
+        }
+        Ok(Some(Bytes::new()))
+    }
+
+    /// Reads and writes at once: a script may print a lot before it reads its input, or never read it.
+    async fn transfer(&mut self) -> Result<(), Refusal> {
+        if let Some(body) = self.body.as_mut().filter(|_| self.outgoing.is_empty()) {
+            let (part, mut records) = (body.next().await?, Vec::new());
+            fastcgi::append_body(&mut records, &part, body.is_done());
+            self.outgoing = records.into();
+            self.body.take_if(|body| body.is_done());
+        }
+        self.received.reserve(READ_SIZE);
+        let (mut reader, mut writer) = Self::stream(&mut self.connection).split();
+        tokio::select! {
+            biased;
+            written = writer.write(&self.outgoing), if !self.outgoing.is_empty() => match written {
+                Ok(length) => self.outgoing.advance(length),
+                // PHP may have replied and closed. The read says which.
+                Err(_) => (self.outgoing, self.body) = (Bytes::new(), None),
+            },
+            read = reader.read_buf(&mut self.received) => {
+                if !read.is_ok_and(|length| length > 0) {
+                    // A pool's own worker is reported when it exits, with the cause.
+                    return Err(match self.connection {
+                        Connection::Leased(_) => Refusal::PhpFailed,
+                        Connection::Passed(_) => self.fail("php-fpm closed the connection"),
+                    });
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits for a script that has finished its reply to end.
+    pub async fn run_out(mut self) {
+        while !self.has_ended() && self.step().await.is_ok() {}
+    }
+
+    /// Lets a script whose client has left fail at its next output, as it would under php-fpm.
+    pub fn abandon(mut self) {
+        let Connection::Leased(lease) = &mut self.connection else { return };
+        if self.outgoing.is_empty() && self.body.is_none() {
+            lease.refuse_output(&mut self.received);
+        }
+        while !self.has_ended() && self.next_received().is_ok_and(|record| record.is_some()) {}
+    }
+
+    fn fail(&self, reason: &str) -> Refusal {
+        self.pool.log.write(reason.as_bytes());
+        Refusal::PhpFailed
+    }
+}

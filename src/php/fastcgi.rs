@@ -1,0 +1,110 @@
+//! FastCGI's records, for the responder role. A connection carries one request at a time.
+
+use bytes::{Buf, Bytes, BytesMut};
+
+const VERSION: u8 = 1;
+const REQUEST_ID: u8 = 1;
+const HEADER: usize = 8;
+pub const MAX_CONTENT: usize = u16::MAX as usize;
+
+const BEGIN_REQUEST: u8 = 1;
+const END_REQUEST: u8 = 3;
+const PARAMS: u8 = 4;
+const STDIN: u8 = 5;
+const STDOUT: u8 = 6;
+const STDERR: u8 = 7;
+const RESPONDER: u8 = 1;
+
+fn header(kind: u8, length: usize) -> [u8; HEADER] {
+    [VERSION, kind, 0, REQUEST_ID, (length >> 8) as u8, length as u8, 0, 0]
+}
+
+/// The start of a request, up to its body.
+pub struct Opening {
+    bytes: Vec<u8>,
+    /// Where the record being filled begins.
+    record: usize,
+    is_too_large: bool,
+}
+
+impl Opening {
+    pub fn new(keep_connection: bool) -> Self {
+        let mut bytes = Vec::with_capacity(2048);
+        bytes.extend(header(BEGIN_REQUEST, 8));
+        bytes.extend([0, RESPONDER, keep_connection.into(), 0, 0, 0, 0, 0]);
+        bytes.extend(header(PARAMS, 0));
+        Self { bytes, record: 2 * HEADER, is_too_large: false }
+    }
+
+    /// Of two pairs with one name, PHP takes the later.
+    pub fn param(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
+        let (name, value) = (name.as_ref(), value.as_ref());
+        let size = 8 + name.len() + value.len();
+        if size > MAX_CONTENT {
+            self.is_too_large = true;
+            return;
+        }
+        // PHP cannot read a pair that spans two records.
+        if self.bytes.len() - self.record - HEADER + size > MAX_CONTENT {
+            self.next_record();
+        }
+        for length in [name.len(), value.len()] {
+            match length {
+                0..128 => self.bytes.push(length as u8),
+                _ => self.bytes.extend((length as u32 | 1 << 31).to_be_bytes()),
+            }
+        }
+        self.bytes.extend_from_slice(name);
+        self.bytes.extend_from_slice(value);
+    }
+
+    fn next_record(&mut self) {
+        let filled = header(PARAMS, self.bytes.len() - self.record - HEADER);
+        self.bytes[self.record..][..HEADER].copy_from_slice(&filled);
+        self.record = self.bytes.len();
+        self.bytes.extend(header(PARAMS, 0));
+    }
+
+    /// `None` if a parameter was too long for a record.
+    pub fn finish(mut self) -> Option<Vec<u8>> {
+        self.next_record();
+        (!self.is_too_large).then_some(self.bytes)
+    }
+}
+
+/// Appends part of the body, and after the last part the record that ends it.
+pub fn append_body(out: &mut Vec<u8>, part: &[u8], is_last: bool) {
+    for content in part.chunks(MAX_CONTENT).chain(is_last.then_some(&[][..])) {
+        out.extend(header(STDIN, content.len()));
+        out.extend_from_slice(content);
+    }
+}
+
+pub enum Record {
+    Output(Bytes),
+    Errors(Bytes),
+    End,
+    /// What answers is not a FastCGI responder.
+    Invalid,
+}
+
+/// Takes the first record, if it is all there.
+pub fn take_record(received: &mut BytesMut) -> Option<Record> {
+    let &[version, kind, _, _, high, low, padding, _] = received.first_chunk()?;
+    let length = usize::from(u16::from_be_bytes([high, low]));
+    if version != VERSION {
+        return Some(Record::Invalid);
+    }
+    if received.len() < HEADER + length + usize::from(padding) {
+        return None;
+    }
+    received.advance(HEADER);
+    let content = received.split_to(length).freeze();
+    received.advance(padding.into());
+    Some(match kind {
+        STDOUT => Record::Output(content),
+        STDERR => Record::Errors(content),
+        END_REQUEST => Record::End,
+        _ => Record::Invalid,
+    })
+}

@@ -1,0 +1,166 @@
+//! The PHP fallback: what nginx and php-fpm do between them.
+//!
+//! A request is resolved to a file (`script`), leases a worker (`pool`), and is sent over that worker's kept
+//! FastCGI connection (`call`). The processes themselves belong to the pool's `warden`.
+
+mod call;
+mod fastcgi;
+mod files;
+mod head;
+mod log;
+mod output;
+mod pool;
+mod script;
+mod settings;
+mod status;
+mod variables;
+pub mod warden;
+
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use hyper::StatusCode;
+use hyper::header::{HeaderValue, LOCATION};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use tokio::net::{TcpStream, UnixStream};
+
+pub use pool::Owner;
+pub use settings::Written as Settings;
+
+use crate::request::{Buffers, Refusal, Reply, Request};
+use crate::units::PeerAddress;
+use call::{Call, Connection};
+use output::Output;
+use script::{Script, Target};
+use settings::Backend;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A worker can die between requests. Until it is noticed, a request may be given it and have to try another.
+const TRIES: usize = 3;
+const PATH_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// `[php.NAME]`
+pub struct Pool {
+    settings: settings::Settings,
+    roster: pool::Roster,
+    log: log::Log,
+    /// What a script logs to say that its reply is finished. Nobody can guess it.
+    finish_signal: String,
+}
+
+/// What is still to come of a reply.
+pub enum Rest {
+    Script(Output),
+    File(files::FileBody),
+}
+
+impl Rest {
+    /// The next part, and whether it is the last.
+    pub async fn next(&mut self) -> Result<(Bytes, bool), Refusal> {
+        match self {
+            Self::Script(output) => output.next().await,
+            Self::File(file) => file.next().await,
+        }
+    }
+}
+
+impl Pool {
+    pub fn new(settings: settings::Settings) -> Self {
+        let finish_signal = format!("beacongate:finish:{:032x}", rand::random::<u128>());
+        Self { roster: pool::Roster::default(), log: log::Log::new(&settings.name), finish_signal, settings }
+    }
+
+    /// Fills in the reply as far as it is known. `identity` holds more variables for the script.
+    pub async fn respond(
+        &'static self,
+        request: &Request,
+        identity: &[(&str, &[u8])],
+        reply: &mut Reply,
+        buffers: &Rc<Buffers>,
+    ) -> Result<Option<Rest>, Refusal> {
+        let script = match (status::page_asked_for(&self.settings, request)?, &self.settings.backend) {
+            (Some(page), Backend::Own(processes)) => {
+                status::answer(page, self, processes, request.query(), reply);
+                return Ok(None);
+            }
+            (Some(_), Backend::Pass(_)) => Script { name: request.path.clone(), path_info: Vec::new() },
+            (None, _) => match self.settings.layout.resolve(&request.path) {
+                Target::Script(script) => script,
+                Target::File(path) => return Ok(Some(Rest::File(Box::pin(files::open(&path, request, reply)).await?))),
+                Target::Folder => return Ok(redirect_into_folder(request, reply)),
+                Target::Nothing => return Err(Refusal::NotFound),
+            },
+        };
+
+        let mut call = self.call(request, &script, identity).await?;
+        call.read_head(reply).await?;
+        reply.body = call.take_received()?;
+        if call.has_more() {
+            return Ok(Some(Rest::Script(Output::start(call, buffers, self.settings.max_reply_buffer))));
+        }
+        if !call.has_ended() {
+            tokio::task::spawn_local(call.run_out());
+        }
+        Ok(None)
+    }
+
+    async fn call(
+        &'static self,
+        request: &Request,
+        script: &Script,
+        identity: &[(&str, &[u8])],
+    ) -> Result<Call, Refusal> {
+        // A kept connection would pin one of php-fpm's workers for good.
+        let mut opening = fastcgi::Opening::new(matches!(self.settings.backend, Backend::Own(_)));
+        variables::write(&mut opening, &self.settings, request, script, identity);
+        let mut opening = opening.finish().ok_or(Refusal::HeadTooLarge)?;
+        if request.body.file().is_none() {
+            fastcgi::append_body(&mut opening, request.body.bytes(), true);
+        }
+        let opening = Bytes::from(opening);
+        for _ in 0..TRIES {
+            let connection = match &self.settings.backend {
+                Backend::Own(processes) => Connection::Leased(self.lease(processes, request, script).await?),
+                Backend::Pass(address) => Connection::Passed(Box::pin(self.connect(address)).await?),
+            };
+            let mut call = Call::new(self, connection, opening.clone(), request.body.file().map(Into::into));
+            if call.begin().await {
+                return Ok(call);
+            }
+        }
+        Err(Refusal::PhpFailed)
+    }
+
+    async fn connect(&self, address: &PeerAddress) -> Result<UnixStream, Refusal> {
+        let connecting = async {
+            match address {
+                PeerAddress::Unix(path) => UnixStream::connect(path).await,
+                PeerAddress::Tcp(name) => {
+                    let stream = TcpStream::connect(name).await?;
+                    stream.set_nodelay(true)?;
+                    // Reading and writing are the same on any stream socket.
+                    UnixStream::from_std(OwnedFd::from(stream.into_std()?).into())
+                }
+            }
+        };
+        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(Into::into).flatten();
+        connected.map_err(|error| {
+            self.log.write(format!("cannot connect to {address}: {error}").as_bytes());
+            Refusal::PhpFailed
+        })
+    }
+
+    fn is_finish_signal(&self, text: &[u8]) -> bool {
+        text.trim_ascii() == self.finish_signal.as_bytes()
+    }
+}
+
+fn redirect_into_folder(request: &Request, reply: &mut Reply) -> Option<Rest> {
+    let query = request.head.uri.query().map_or(String::new(), |query| format!("?{query}"));
+    let location = format!("{}/{query}", percent_encode(&request.path, PATH_ESCAPES));
+    reply.status = StatusCode::MOVED_PERMANENTLY;
+    reply.headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
+    None
+}

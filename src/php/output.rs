@@ -1,0 +1,138 @@
+//! Takes a script's output as fast as it comes, so that a slow client does not hold a PHP worker.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use tokio::sync::Notify;
+
+use super::call::Call;
+use crate::request::{Buffers, Hold, Refusal, TempFile};
+use crate::units::KIB;
+
+/// Beyond this, output waits in a temporary file.
+const IN_MEMORY: usize = 128 * KIB;
+const FILE_READ: u64 = 64 * KIB as u64;
+
+enum Piece {
+    Memory(Bytes),
+    File(std::ops::Range<u64>),
+}
+
+struct Queue {
+    pieces: VecDeque<Piece>,
+    memory: Hold,
+    file: Option<TempFile>,
+    ending: Option<Result<(), Refusal>>,
+    is_abandoned: bool,
+}
+
+struct Shared {
+    queue: RefCell<Queue>,
+    has_more: Notify,
+    has_room: Notify,
+}
+
+/// The part of a reply's body that was not there yet when its head was.
+pub struct Output(Rc<Shared>);
+
+impl Output {
+    pub fn start(call: Call, buffers: &Rc<Buffers>, max_file: usize) -> Self {
+        let queue =
+            Queue { pieces: VecDeque::new(), memory: buffers.hold(), file: None, ending: None, is_abandoned: false };
+        let shared = Rc::new(Shared { queue: RefCell::new(queue), has_more: Notify::new(), has_room: Notify::new() });
+        tokio::task::spawn_local(shared.clone().pump(call, max_file as u64));
+        Self(shared)
+    }
+
+    /// The next part, and whether it is the last.
+    pub async fn next(&mut self) -> Result<(Bytes, bool), Refusal> {
+        loop {
+            let (piece, file, ending) = {
+                let queue = &mut *self.0.queue.borrow_mut();
+                let piece = match queue.pieces.pop_front() {
+                    Some(Piece::File(range)) if range.end - range.start > FILE_READ => {
+                        queue.pieces.push_front(Piece::File(range.start + FILE_READ..range.end));
+                        Some(Piece::File(range.start..range.start + FILE_READ))
+                    }
+                    piece => piece,
+                };
+                (piece, queue.file.clone(), queue.ending.filter(|_| queue.pieces.is_empty()))
+            };
+            let bytes = match (piece, file) {
+                (Some(Piece::Memory(bytes)), _) => {
+                    self.0.queue.borrow_mut().memory.shrink(bytes.len());
+                    bytes
+                }
+                (Some(Piece::File(range)), Some(file)) => file.read(range).await?,
+                _ if let Some(ending) = ending => return ending.map(|()| (Bytes::new(), true)),
+                _ => {
+                    self.0.has_more.notified().await;
+                    continue;
+                }
+            };
+            self.0.has_room.notify_one();
+            return Ok((bytes, ending == Some(Ok(()))));
+        }
+    }
+}
+
+impl Drop for Output {
+    fn drop(&mut self) {
+        self.0.queue.borrow_mut().is_abandoned = true;
+        self.0.has_room.notify_one();
+    }
+}
+
+impl Shared {
+    async fn pump(self: Rc<Self>, mut call: Call, max_file: u64) {
+        let mut ending = Ok(());
+        while call.has_more() && ending.is_ok() {
+            let output = call.step().await.and_then(|first| Ok([first, call.take_received()?]));
+            for bytes in output.iter().flatten().filter(|bytes| !bytes.is_empty()) {
+                self.push(bytes.clone(), max_file).await;
+            }
+            if call.has_more() && self.queue.borrow().is_abandoned {
+                return call.abandon();
+            }
+            ending = output.map(drop);
+        }
+        self.queue.borrow_mut().ending = Some(ending);
+        self.has_more.notify_one();
+        drop(self);
+        if ending.is_ok() {
+            call.run_out().await;
+        }
+    }
+
+    /// With no room in memory or on disk, this waits for the client, and so does the script.
+    async fn push(&self, bytes: Bytes, max_file: u64) {
+        loop {
+            let file = {
+                let queue = &mut *self.queue.borrow_mut();
+                if queue.is_abandoned {
+                    return;
+                }
+                let is_first = queue.pieces.is_empty();
+                if (is_first || queue.memory.bytes() < IN_MEMORY) && queue.memory.try_grow(bytes.len(), is_first) {
+                    queue.pieces.push_back(Piece::Memory(bytes));
+                    break;
+                }
+                queue.file.get_or_insert_default().clone()
+            };
+            if file.length() < max_file
+                && let Ok(range) = file.append(bytes.clone()).await
+            {
+                let pieces = &mut self.queue.borrow_mut().pieces;
+                match pieces.back_mut() {
+                    Some(Piece::File(last)) => last.end = range.end,
+                    _ => pieces.push_back(Piece::File(range)),
+                }
+                break;
+            }
+            self.has_room.notified().await;
+        }
+        self.has_more.notify_one();
+    }
+}

@@ -1,0 +1,173 @@
+//! A request's hold on one worker, and its wait for one.
+
+use std::net::Shutdown;
+use std::thread;
+
+use bytes::BytesMut;
+use socket2::SockRef;
+use tokio::net::UnixStream;
+use tokio::sync::oneshot;
+
+use super::{Job, Line, Roster, Stage};
+use crate::php::script::Script;
+use crate::php::settings::Processes;
+use crate::php::{Pool, fastcgi};
+use crate::request::{Refusal, Request};
+use crate::units::KIB;
+
+/// Dropped without `end`, it has the worker killed: nobody knows what state that is in.
+pub struct Lease {
+    roster: &'static Roster,
+    line: Option<Line>,
+    max_requests: Option<u64>,
+    is_refusing_output: bool,
+}
+
+/// A place in the queue.
+struct Ticket {
+    roster: &'static Roster,
+    number: u64,
+    turn: oneshot::Receiver<Line>,
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut state = self.roster.state();
+        state.queue.remove(&self.number);
+        // Its turn came just as it gave up.
+        if let Ok(line) = self.turn.try_recv() {
+            state.offer(line);
+        }
+    }
+}
+
+impl Pool {
+    pub(in crate::php) async fn lease(
+        &'static self,
+        limits: &Processes,
+        request: &Request,
+        script: &Script,
+    ) -> Result<Lease, Refusal> {
+        let (roster, here) = (&self.roster, thread::current().id());
+        let free = {
+            let mut state = roster.state();
+            // The one used last has warm caches, and leaves the others to be retired.
+            let nearest = state.idle.iter().rposition(|line| line.thread == here).or(state.idle.len().checked_sub(1));
+            match nearest.and_then(|index| state.idle.remove(index)) {
+                Some(line) => {
+                    state.enter(line.pid, Stage::Running);
+                    Ok(line)
+                }
+                // Workers that are yet to be started are as good as free.
+                None if state.queue.len() + state.processes.len() >= limits.max_queue + limits.scaling.max_children => {
+                    return Err(Refusal::PhpQueueFull);
+                }
+                None => {
+                    let (sender, turn) = oneshot::channel();
+                    state.tickets += 1;
+                    let number = state.tickets;
+                    state.queue.insert(number, sender);
+                    state.longest_queue = state.longest_queue.max(state.queue.len());
+                    if state.processes.len() < limits.scaling.max_children {
+                        roster.needs_owner.notify_one();
+                    }
+                    Err(Ticket { roster, number, turn })
+                }
+            }
+        };
+        let line = match free {
+            Ok(line) => line,
+            Err(mut ticket) => {
+                let turn = tokio::time::timeout(limits.queue_timeout, &mut ticket.turn).await;
+                turn.ok().and_then(Result::ok).ok_or(Refusal::PhpQueueTimeout)?
+            }
+        };
+
+        let mut state = roster.state();
+        state.accepted += 1;
+        state.most_active = state.most_active.max(state.processes.len() - state.idle.len());
+        if let Some(process) = state.processes.get_mut(&line.pid) {
+            process.requests += 1;
+            process.job = Some(Job {
+                method: request.head.method.clone(),
+                target: request.target().into(),
+                script: script.name.clone(),
+                content_length: request.body.length(),
+                ..Job::default()
+            });
+        }
+        drop(state);
+        let line = line.move_to(here).map_err(|pid| {
+            roster.dismiss(pid, Stage::Dismissed { kill: true });
+            Refusal::PhpFailed
+        })?;
+        Ok(Lease { roster, line: Some(line), max_requests: limits.max_requests, is_refusing_output: false })
+    }
+}
+
+impl Line {
+    fn move_to(self, thread: thread::ThreadId) -> Result<Self, super::Pid> {
+        if self.thread == thread {
+            return Ok(self);
+        }
+        let stream = self.stream.into_std().and_then(UnixStream::from_std).map_err(|_| self.pid)?;
+        Ok(Self { pid: self.pid, stream, thread })
+    }
+}
+
+impl Roster {
+    fn dismiss(&self, pid: super::Pid, stage: Stage) {
+        let mut state = self.state();
+        if let Some(process) = state.processes.get_mut(&pid).filter(|process| process.stage != Stage::Exiting) {
+            process.stage = stage;
+        }
+        self.needs_owner.notify_one();
+    }
+}
+
+impl Lease {
+    pub fn stream(&mut self) -> &mut UnixStream {
+        &mut self.line.as_mut().expect("the request has not ended").stream
+    }
+
+    /// The request has ended, and the worker is free.
+    pub fn end(&mut self, is_line_clean: bool) {
+        let Some(line) = self.line.take() else { return };
+        let mut state = self.roster.state();
+        let Some(process) = state.processes.get_mut(&line.pid) else { return };
+        process.job.iter_mut().for_each(|job| job.duration = Some(process.since.elapsed()));
+        let is_spent = process.is_outdated || self.max_requests.is_some_and(|limit| process.requests >= limit);
+        if is_line_clean && !is_spent && !self.is_refusing_output && process.stage == Stage::Running {
+            state.offer(line);
+        } else {
+            drop(state);
+            self.roster.dismiss(line.pid, Stage::Dismissed { kill: false });
+        }
+    }
+
+    /// Makes the script's next write fail, and collects what it wrote before that.
+    pub fn refuse_output(&mut self, received: &mut BytesMut) {
+        self.is_refusing_output = true;
+        let socket = SockRef::from(&*self.stream());
+        let _ = socket.shutdown(Shutdown::Read);
+        // No end of the request can reach us now. But PHP reads this spare record as it closes, which shows.
+        let mut spare = Vec::new();
+        fastcgi::append_body(&mut spare, b"", true);
+        let _ = socket.send(&spare);
+        let mut part = [0; 16 * KIB];
+        while let Ok(length @ 1..) = rustix::io::read(&*socket, &mut part) {
+            received.extend_from_slice(&part[..length]);
+        }
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(line) = self.line.take() {
+            self.roster.dismiss(
+                line.pid,
+                if self.is_refusing_output { Stage::Abandoned } else { Stage::Dismissed { kill: true } },
+            );
+        }
+    }
+}

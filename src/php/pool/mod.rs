@@ -1,0 +1,129 @@
+//! A pool's workers and its queue. Requests lease workers directly; the `owner` sees to everything else.
+
+mod lease;
+mod owner;
+mod scaling;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::os::fd::OwnedFd;
+use std::sync::{Mutex, MutexGuard};
+use std::thread::ThreadId;
+use std::time::{Duration, Instant};
+
+use hyper::Method;
+use jiff::Timestamp;
+use tokio::net::UnixStream;
+use tokio::sync::{Notify, oneshot};
+
+pub use lease::Lease;
+pub use owner::Owner;
+pub use scaling::Scaling;
+
+pub type Pid = i32;
+
+/// A worker's kept connection. Whoever has it has the worker.
+pub struct Line {
+    pid: Pid,
+    stream: UnixStream,
+    /// The thread whose runtime watches the stream.
+    thread: ThreadId,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Stage {
+    Idle,
+    Running,
+    /// Running for a client that has left. It drains its connection when it is done.
+    Abandoned,
+    /// To be asked to exit, or killed.
+    Dismissed {
+        kill: bool,
+    },
+    Exiting,
+}
+
+/// A worker's latest request.
+#[derive(Clone, Default)]
+pub struct Job {
+    pub method: Method,
+    pub target: String,
+    pub script: Vec<u8>,
+    pub content_length: u64,
+    pub duration: Option<Duration>,
+    is_known_slow: bool,
+}
+
+pub struct Process {
+    pub stage: Stage,
+    pub since: Instant,
+    pub started: Timestamp,
+    pub requests: u64,
+    pub job: Option<Job>,
+    /// Its fork server has died, so it shares no OPcache with newer workers.
+    is_outdated: bool,
+    /// The owner's hold on the connection, to watch it and to cut it.
+    socket: OwnedFd,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub processes: BTreeMap<Pid, Process>,
+    /// The one that has been idle longest is first.
+    idle: VecDeque<Line>,
+    queue: BTreeMap<u64, oneshot::Sender<Line>>,
+    tickets: u64,
+    pub started: Timestamp,
+    pub accepted: u64,
+    pub longest_queue: usize,
+    pub most_active: usize,
+    pub times_capped: u64,
+    pub slow_requests: u64,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    state: Mutex<State>,
+    needs_owner: Notify,
+}
+
+impl Roster {
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
+
+impl State {
+    pub fn queued(&self) -> usize {
+        self.queue.len()
+    }
+
+    pub fn idle(&self) -> usize {
+        self.idle.len()
+    }
+
+    pub fn active(&self) -> usize {
+        self.processes.values().filter(|process| matches!(process.stage, Stage::Running | Stage::Abandoned)).count()
+    }
+
+    fn enter(&mut self, pid: Pid, stage: Stage) {
+        if let Some(process) = self.processes.get_mut(&pid).filter(|process| process.stage != Stage::Exiting) {
+            (process.stage, process.since) = (stage, Instant::now());
+        }
+    }
+
+    /// Gives a free worker to the request that has waited longest, or else lets it idle.
+    fn offer(&mut self, mut line: Line) {
+        let pid = line.pid;
+        if self.processes.get(&pid).is_none_or(|process| process.stage == Stage::Exiting) {
+            return;
+        }
+        while let Some((_, waiter)) = self.queue.pop_first() {
+            match waiter.send(line) {
+                Ok(()) => return self.enter(pid, Stage::Running),
+                Err(unwanted) => line = unwanted,
+            }
+        }
+        self.enter(pid, Stage::Idle);
+        self.idle.push_back(line);
+    }
+}

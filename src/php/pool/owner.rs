@@ -1,0 +1,290 @@
+//! A pool's owner: keeps the workers at their number, times their requests, and gives the warden its orders.
+
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use anyhow::{Context, bail};
+use jiff::{Timestamp, ZonedDateTime};
+use tokio::net::UnixStream;
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
+
+use super::scaling::{Census, Goal};
+use super::{Line, Pid, Process, Stage, State};
+use crate::php::Pool;
+use crate::php::log::printable;
+use crate::php::settings::{Backend, Processes};
+use crate::php::warden::{News, Order, Warden};
+use crate::unread::unread_bytes;
+
+const TICK: Duration = Duration::from_millis(100);
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+/// A worker that was asked to exit is killed after this long.
+const EXIT_GRACE: Duration = Duration::from_secs(2);
+const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
+const LAST_BACK_OFF: Duration = Duration::from_secs(5);
+
+/// The handle to an owner's task.
+pub struct Owner {
+    stop: oneshot::Sender<Instant>,
+    task: JoinHandle<()>,
+}
+
+impl Owner {
+    /// Returns once the first workers are up. A pool that passes to php-fpm needs no owner.
+    pub async fn start(pool: &'static Pool) -> anyhow::Result<Option<Self>> {
+        let Backend::Own(limits) = &pool.settings.backend else { return Ok(None) };
+        let context = || format!("php {}", pool.settings.name);
+        pool.roster.state().started = Timestamp::now();
+        let mut duties = Duties {
+            pool,
+            limits,
+            warden: Warden::start(pool, &limits.plan).await.with_context(context)?,
+            goal: limits.scaling.first_goal(),
+            starting: 0,
+            next_review: Instant::now() + REVIEW_INTERVAL,
+            back_off: Duration::ZERO,
+            last_failure: Instant::now(),
+        };
+        duties.start_first_workers().await.with_context(context)?;
+        let (stop, stopped) = oneshot::channel();
+        Ok(Some(Self { stop, task: tokio::spawn(duties.run(stopped)) }))
+    }
+
+    /// An owner gives up if its warden died and cannot be replaced, as when the server has dropped root.
+    pub fn has_given_up(&self) -> bool {
+        self.task.is_finished()
+    }
+
+    /// Waits until `deadline` for scripts that are still running, and ends all the pool's processes.
+    pub async fn stop(self, deadline: Instant) {
+        let _ = self.stop.send(deadline);
+        let _ = self.task.await;
+    }
+}
+
+struct Duties {
+    pool: &'static Pool,
+    limits: &'static Processes,
+    warden: Warden,
+    goal: Goal,
+    starting: usize,
+    next_review: Instant,
+    back_off: Duration,
+    last_failure: Instant,
+}
+
+impl Duties {
+    async fn start_first_workers(&mut self) -> anyhow::Result<()> {
+        for _ in 0..self.goal.size {
+            self.warden.order(Order::Spawn).await;
+            self.starting += 1;
+            while self.starting > 0 {
+                match self.warden.news().await.context("the pool's warden died")? {
+                    News::NotSpawned(reason) => bail!(reason),
+                    news => self.hear(news).await?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn run(mut self, mut stopped: oneshot::Receiver<Instant>) {
+        let (mut ticks, mut deadline) = (tokio::time::interval(TICK), None);
+        ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        while deadline.is_none_or(|deadline| Instant::now() < deadline && self.pool.roster.state().active() > 0) {
+            tokio::select! {
+                stop = &mut stopped, if deadline.is_none() => deadline = Some(stop.unwrap_or_else(|_| Instant::now())),
+                news = self.warden.news() => {
+                    let heard = match news {
+                        Ok(news) => self.hear(news).await,
+                        Err(error) => Err(error),
+                    };
+                    if heard.is_err() && (deadline.is_some() || !self.replace_warden().await) {
+                        break;
+                    }
+                }
+                () = self.pool.roster.needs_owner.notified() => {}
+                _ = ticks.tick() => {}
+            }
+            for order in self.decide() {
+                self.warden.order(order).await;
+            }
+        }
+        self.warden.dismiss().await;
+    }
+
+    async fn replace_warden(&mut self) -> bool {
+        self.fail("the pool's warden died, and its workers with it");
+        self.starting = 0;
+        self.warden.dismiss().await;
+        let pids: Vec<_> = self.pool.roster.state().processes.keys().copied().collect();
+        pids.into_iter().for_each(|pid| drop(self.pool.roster.state().remove(pid)));
+        tokio::time::sleep(self.back_off).await;
+        let started = Warden::start(self.pool, &self.limits.plan).await;
+        started.map(|warden| self.warden = warden).inspect_err(|error| self.say(&format!("{error:#}"))).is_ok()
+    }
+
+    async fn hear(&mut self, news: News) -> io::Result<()> {
+        match news {
+            News::Spawned(pid) => {
+                self.starting -= 1;
+                let socket = self.warden.connection().await?;
+                self.pool.roster.state().add(pid, socket)?;
+            }
+            News::NotSpawned(reason) => {
+                self.starting -= 1;
+                self.fail(&reason);
+            }
+            News::Exited(pid, how) => {
+                let process = self.pool.roster.state().remove(pid);
+                match process.filter(|process| process.stage != Stage::Exiting || how.is_crash()) {
+                    Some(Process { job: Some(job), .. }) if job.duration.is_none() => {
+                        self.say(&format!("worker {pid} {how} in {}", job.script.escape_ascii()));
+                    }
+                    Some(_) => self.fail(&format!("worker {pid} {how}")),
+                    None => {}
+                }
+            }
+            News::ForkServerExited(how) => {
+                self.fail(&format!("the fork server {how}; its workers are replaced as they come free"));
+                self.pool.roster.state().processes.values_mut().for_each(|process| process.is_outdated = true);
+            }
+            News::Stack(pid, script, frames) => self.write_slow_log(pid, &script, &frames),
+        }
+        Ok(())
+    }
+
+    fn decide(&mut self) -> Vec<Order> {
+        let (now, scaling) = (Instant::now(), &self.limits.scaling);
+        let mut state = self.pool.roster.state();
+        while let Some(outdated) = state.idle.iter().position(|line| state.processes[&line.pid].is_outdated) {
+            state.retire_idle(outdated);
+        }
+        if now >= self.next_review {
+            self.next_review = now + REVIEW_INTERVAL;
+            // A pool that is short because starting fails is not short of goal.
+            if self.back_off_is_over(now) && scaling.review(&mut self.goal, state.census(self.starting)) {
+                state.retire_idle(0);
+            }
+        }
+        scaling.react(&mut self.goal, state.census(self.starting));
+        state.times_capped = self.goal.times_capped;
+
+        let mut orders = Vec::new();
+        let State { processes, slow_requests, .. } = &mut *state;
+        for (&pid, process) in &mut *processes {
+            let age = now.saturating_duration_since(process.since);
+            let is_running = matches!(process.stage, Stage::Running | Stage::Abandoned);
+            if let Some(job) =
+                process.job.as_mut().filter(|job| is_running && job.duration.is_none() && !job.is_known_slow)
+                && self.limits.slow_after.is_some_and(|limit| age >= limit)
+            {
+                job.is_known_slow = true;
+                *slow_requests += 1;
+                let script = self.pool.settings.layout.file(&job.script);
+                orders.push(Order::Trace(pid, printable(script.as_os_str().as_encoded_bytes())));
+            }
+            let kill = match process.stage {
+                _ if is_running && self.pool.settings.terminate_after.is_some_and(|limit| age >= limit) => {
+                    let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii();
+                    self.say(&format!("worker {pid} passed request_terminate_timeout in {script}, and is killed"));
+                    true
+                }
+                Stage::Abandoned if unread_bytes(&process.socket).is_ok_and(|unread| unread == 0) => false,
+                Stage::Dismissed { kill } => kill,
+                Stage::Exiting if age >= EXIT_GRACE => true,
+                _ => continue,
+            };
+            (process.stage, process.since) = (Stage::Exiting, now);
+            if !kill {
+                // PHP acts on TERM only once its wait for the next request ends.
+                let _ = rustix::net::shutdown(&process.socket, rustix::net::Shutdown::Both);
+            }
+            orders.push(if kill { Order::Kill(pid) } else { Order::Retire(pid) });
+        }
+
+        let staying = processes.values().filter(|process| process.stage != Stage::Exiting).count() + self.starting;
+        let room = scaling.max_children.saturating_sub(processes.len() + self.starting);
+        if self.back_off_is_over(now) {
+            // A few at a time, so that neither side's messages can fill the socket between them.
+            let wanted = self.goal.size.saturating_sub(staying).min(room).min(8_usize.saturating_sub(self.starting));
+            orders.extend((0..wanted).map(|_| Order::Spawn));
+            self.starting += wanted;
+        }
+        orders
+    }
+
+    fn back_off_is_over(&self, now: Instant) -> bool {
+        now >= self.last_failure + self.back_off
+    }
+
+    /// A failure that no request caused, and that a new worker may well repeat.
+    fn fail(&mut self, reason: &str) {
+        let since_last = self.last_failure.elapsed();
+        // Failures within one pause are one event, such as all workers being killed at once.
+        if since_last >= self.back_off {
+            let doubled = if since_last > self.back_off + LAST_BACK_OFF { Duration::ZERO } else { self.back_off * 2 };
+            (self.back_off, self.last_failure) = (doubled.clamp(FIRST_BACK_OFF, LAST_BACK_OFF), Instant::now());
+        }
+        self.say(reason);
+    }
+
+    fn say(&self, text: &str) {
+        self.pool.log.write(text.as_bytes());
+    }
+
+    /// In php-fpm's form, which tools parse.
+    fn write_slow_log(&self, pid: Pid, script: &str, frames: &[String]) {
+        let Some(path) = &self.limits.slowlog else {
+            return self.say(&format!("worker {pid} is slow in {script}: {}", frames.join(", from ")));
+        };
+        self.say(&format!("worker {pid} is slow in {script}"));
+        let (pool, time) = (self.pool, ZonedDateTime::now().strftime("%d-%b-%Y %H:%M:%S").to_string());
+        let frames: String = frames.iter().map(|frame| format!("{frame}\n")).collect();
+        let entry =
+            format!("\n[{time}]  [pool {}] pid {pid}\nscript_filename = {script}\n{frames}", pool.settings.name);
+        tokio::task::spawn_blocking(move || {
+            let _ = path.parent().map(fs::create_dir_all);
+            let file = fs::OpenOptions::new().append(true).create(true).mode(0o600).open(path);
+            if let Err(error) = file.and_then(|mut file| file.write_all(entry.as_bytes())) {
+                pool.log.write(format!("cannot write {}: {error}{entry}", path.display()).as_bytes());
+            }
+        });
+    }
+}
+
+impl State {
+    fn add(&mut self, pid: Pid, socket: OwnedFd) -> io::Result<()> {
+        let stream = UnixStream::from_std(socket.try_clone()?.into())?;
+        let (since, started) = (Instant::now(), Timestamp::now());
+        self.processes.insert(
+            pid,
+            Process { stage: Stage::Idle, since, started, requests: 0, job: None, is_outdated: false, socket },
+        );
+        self.offer(Line { pid, stream, thread: thread::current().id() });
+        Ok(())
+    }
+
+    fn remove(&mut self, pid: Pid) -> Option<Process> {
+        self.idle.retain(|line| line.pid != pid);
+        // A program that the script started may have inherited the socket, and would keep its request waiting.
+        self.processes.remove(&pid).inspect(|process| {
+            let _ = rustix::net::shutdown(&process.socket, rustix::net::Shutdown::Both);
+        })
+    }
+
+    fn retire_idle(&mut self, index: usize) {
+        if let Some(line) = self.idle.remove(index) {
+            self.enter(line.pid, Stage::Dismissed { kill: false });
+        }
+    }
+
+    fn census(&self, starting: usize) -> Census {
+        let longest_idle = self.idle.front().map_or(Duration::ZERO, |line| self.processes[&line.pid].since.elapsed());
+        Census { spare: self.idle.len() + starting, busy: self.active(), queued: self.queue.len(), longest_idle }
+    }
+}

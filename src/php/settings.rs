@@ -1,0 +1,289 @@
+//! `[php.NAME]`: a pool, as it is written and as it is run.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use toml::Value;
+
+use super::pool::Scaling;
+use super::script::Layout;
+use super::warden::Plan;
+use crate::account::Account;
+use crate::units::{self, Invalid, MIB, PeerAddress};
+
+#[derive(Clone, Copy, Deserialize, PartialEq)]
+#[serde(rename_all = "lowercase")]
+pub enum Manager {
+    Static,
+    Dynamic,
+    Ondemand,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Written {
+    root: Option<PathBuf>,
+    #[serde(deserialize_with = "units::one_or_list")]
+    index: Vec<String>,
+    front_controller: Option<String>,
+    #[serde(deserialize_with = "units::one_or_list")]
+    extensions: Vec<String>,
+    #[serde(deserialize_with = "units::one_or_list")]
+    no_exec: Vec<String>,
+    follow_symlinks: bool,
+    fastcgi_params: BTreeMap<String, String>,
+    fastcgi_pass: Option<PeerAddress>,
+    #[serde(deserialize_with = "units::size")]
+    max_reply_buffer: usize,
+
+    binary: PathBuf,
+    php_ini: Option<PathBuf>,
+    user: Option<String>,
+    group: Option<String>,
+    env: BTreeMap<String, String>,
+    ini: BTreeMap<String, Value>,
+    admin_ini: BTreeMap<String, Value>,
+
+    pm: Manager,
+    max_children: usize,
+    start_servers: Option<usize>,
+    min_spare_servers: Option<usize>,
+    max_spare_servers: Option<usize>,
+    max_spawn_rate: usize,
+    #[serde(deserialize_with = "units::duration")]
+    process_idle_timeout: Duration,
+    max_requests: u64,
+    max_queue: usize,
+    #[serde(deserialize_with = "units::duration")]
+    queue_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    request_terminate_timeout: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    request_slowlog_timeout: Duration,
+    request_slowlog_trace_depth: usize,
+    slowlog: Option<PathBuf>,
+
+    status_path: Option<String>,
+    ping_path: Option<String>,
+    ping_response: String,
+    #[serde(deserialize_with = "units::networks")]
+    status_allow: Vec<IpNet>,
+}
+
+impl Default for Written {
+    fn default() -> Self {
+        Self {
+            root: None,
+            index: vec!["index.php".into(), "index.html".into()],
+            front_controller: None,
+            extensions: vec!["php".into()],
+            no_exec: Vec::new(),
+            follow_symlinks: false,
+            fastcgi_params: BTreeMap::new(),
+            fastcgi_pass: None,
+            max_reply_buffer: 64 * MIB,
+            binary: "php-cgi".into(),
+            php_ini: None,
+            user: None,
+            group: None,
+            env: BTreeMap::new(),
+            ini: BTreeMap::new(),
+            admin_ini: BTreeMap::new(),
+            pm: Manager::Dynamic,
+            max_children: 8,
+            start_servers: None,
+            min_spare_servers: None,
+            max_spare_servers: None,
+            max_spawn_rate: 32,
+            process_idle_timeout: Duration::from_secs(10),
+            max_requests: 0,
+            max_queue: 1024,
+            queue_timeout: Duration::from_secs(30),
+            request_terminate_timeout: Duration::ZERO,
+            request_slowlog_timeout: Duration::ZERO,
+            request_slowlog_trace_depth: 20,
+            slowlog: None,
+            status_path: None,
+            ping_path: None,
+            ping_response: "pong".into(),
+            status_allow: vec!["127.0.0.0/8".parse().expect("a network"), "::1/128".parse().expect("a network")],
+        }
+    }
+}
+
+pub struct Settings {
+    pub name: String,
+    pub layout: Layout,
+    pub fastcgi_params: BTreeMap<String, String>,
+    pub max_reply_buffer: usize,
+    pub terminate_after: Option<Duration>,
+    pub status_path: Option<String>,
+    pub ping_path: Option<String>,
+    pub ping_response: String,
+    pub status_allow: Vec<IpNet>,
+    pub backend: Backend,
+}
+
+pub enum Backend {
+    Own(Box<Processes>),
+    /// An existing php-fpm.
+    Pass(PeerAddress),
+}
+
+pub struct Processes {
+    pub plan: Plan,
+    pub scaling: Scaling,
+    pub max_requests: Option<u64>,
+    pub max_queue: usize,
+    pub queue_timeout: Duration,
+    pub slow_after: Option<Duration>,
+    pub slowlog: Option<PathBuf>,
+}
+
+impl Written {
+    /// `server` is the account that the pool runs as, unless it names its own.
+    pub fn resolve(mut self, name: &str, folder: &Path, server: &Account) -> Result<Settings, Invalid> {
+        let layout = self.layout(folder)?;
+        for (key, path) in [("status_path", &self.status_path), ("ping_path", &self.ping_path)] {
+            Invalid::unless(path.as_ref().is_none_or(|path| path.starts_with('/')), key, "must start with `/`")?;
+        }
+        let backend = match self.fastcgi_pass.take() {
+            Some(address) => {
+                let is_unset =
+                    self.user.is_none() && self.env.is_empty() && self.ini.is_empty() && self.admin_ini.is_empty();
+                Invalid::unless(is_unset, "fastcgi_pass", "user, env, ini and admin_ini are then php-fpm's to set")?;
+                Backend::Pass(address.resolve(folder).map_err(|message| Invalid::new("fastcgi_pass", message))?)
+            }
+            None => Backend::Own(Box::new(Processes {
+                plan: self.plan(folder, &layout.root, server)?,
+                scaling: self.scaling()?,
+                max_requests: Some(self.max_requests).filter(|&limit| limit > 0),
+                max_queue: self.max_queue,
+                queue_timeout: self.queue_timeout,
+                slow_after: unless_zero(self.request_slowlog_timeout),
+                slowlog: self.slowlog.map(|path| folder.join(path)),
+            })),
+        };
+        Ok(Settings {
+            name: name.into(),
+            layout,
+            fastcgi_params: self.fastcgi_params,
+            max_reply_buffer: self.max_reply_buffer,
+            terminate_after: unless_zero(self.request_terminate_timeout),
+            status_path: self.status_path,
+            ping_path: self.ping_path,
+            ping_response: self.ping_response,
+            status_allow: self.status_allow,
+            backend,
+        })
+    }
+
+    fn layout(&self, folder: &Path) -> Result<Layout, Invalid> {
+        let root = self.root.as_ref().ok_or_else(|| Invalid::new("", "needs a `root`"))?;
+        let root: PathBuf = folder.join(root).components().collect();
+        Invalid::unless(root.is_dir(), "root", format!("{} is not a folder", root.display()))?;
+        let below_root = |key: &str, path: &String| {
+            let path = crate::request::normalise_path(format!("/{path}").as_bytes());
+            path.ok_or_else(|| Invalid::new(key, "must be a path below the root"))
+        };
+        let layout = Layout {
+            root,
+            index: self.index.clone(),
+            front_controller: self
+                .front_controller
+                .as_ref()
+                .map(|path| below_root("front_controller", path))
+                .transpose()?,
+            extensions: self.extensions.iter().map(|extension| extension.trim_start_matches('.').into()).collect(),
+            no_exec: self
+                .no_exec
+                .iter()
+                .map(|path| below_root("no_exec", &format!("{path}/")))
+                .collect::<Result<_, _>>()?,
+            follow_symlinks: self.follow_symlinks,
+        };
+        Invalid::unless(self.index.iter().all(|name| !name.contains('/')), "index", "lists file names, with no `/`")?;
+        let message = "must be a file below the root, with one of the `extensions`, and outside `no_exec`";
+        Invalid::unless(
+            layout.front_controller.is_none() || layout.front_script().is_some(),
+            "front_controller",
+            message,
+        )?;
+        Ok(layout)
+    }
+
+    fn plan(&self, folder: &Path, root: &Path, server: &Account) -> Result<Plan, Invalid> {
+        let php_ini = self.php_ini.as_ref().map(|path| folder.join(path));
+        Invalid::unless(php_ini.as_ref().is_none_or(|path| path.is_file()), "php_ini", "is not a file")?;
+        let is_fit = |(name, value): (&String, &String)| {
+            !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
+        };
+        Invalid::unless(self.env.iter().all(is_fit), "env", "holds a name or value that no environment can")?;
+        Ok(Plan {
+            binary: find_program(&self.binary, folder)?,
+            php_ini,
+            account: server.with(self.user.as_deref(), self.group.as_deref())?,
+            env: self.env.clone(),
+            ini: ini_values("ini", &self.ini)?,
+            admin_ini: ini_values("admin_ini", &self.admin_ini)?,
+            root: root.into(),
+            trace_depth: self.request_slowlog_trace_depth,
+        })
+    }
+
+    fn scaling(&self) -> Result<Scaling, Invalid> {
+        let max_children = self.max_children;
+        Invalid::unless((1..=10_000).contains(&max_children), "max_children", "must be from 1 to 10000")?;
+        Invalid::unless(self.max_spawn_rate > 0, "max_spawn_rate", "must be at least 1")?;
+        let min_spare = self.min_spare_servers.unwrap_or(1);
+        let max_spare =
+            self.max_spare_servers.unwrap_or(3.max(min_spare).max(self.start_servers.unwrap_or(0)).min(max_children));
+        let start = self.start_servers.unwrap_or(min_spare.midpoint(max_spare));
+        if self.pm == Manager::Dynamic {
+            Invalid::unless(
+                (1..=max_children).contains(&min_spare),
+                "min_spare_servers",
+                "must be from 1 to max_children",
+            )?;
+            let message = "must be from min_spare_servers to max_children";
+            Invalid::unless((min_spare..=max_children).contains(&max_spare), "max_spare_servers", message)?;
+            let message = "must be from min_spare_servers to max_spare_servers";
+            Invalid::unless((min_spare..=max_spare).contains(&start), "start_servers", message)?;
+        }
+        let (max_spawn_rate, idle_timeout) = (self.max_spawn_rate, self.process_idle_timeout);
+        Ok(Scaling { manager: self.pm, max_children, start, min_spare, max_spare, max_spawn_rate, idle_timeout })
+    }
+}
+
+/// As in php-fpm, a timeout of zero is off.
+fn unless_zero(timeout: Duration) -> Option<Duration> {
+    Some(timeout).filter(|timeout| !timeout.is_zero())
+}
+
+fn find_program(program: &Path, folder: &Path) -> Result<PathBuf, Invalid> {
+    let search = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin".into());
+    let folders =
+        if program.components().count() > 1 { vec![folder.into()] } else { std::env::split_paths(&search).collect() };
+    let is_program =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    folders.iter().map(|folder: &PathBuf| folder.join(program)).find(is_program).ok_or_else(|| {
+        let message = format!(
+            "{} is not found; install the package php-cgi (on Debian: apt-get install php-cgi)",
+            program.display()
+        );
+        Invalid::new("binary", message)
+    })
+}
+
+fn ini_values(key: &str, table: &BTreeMap<String, Value>) -> Result<BTreeMap<String, String>, Invalid> {
+    let values = units::flatten(table).map_err(|invalid| invalid.under(key))?;
+    let is_name = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    match values.keys().find(|name| !is_name(name)) {
+        Some(name) => Err(Invalid::new(format!("{key}.{name}"), "is not the name of a PHP setting")),
+        None => Ok(values),
+    }
+}

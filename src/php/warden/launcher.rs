@@ -1,0 +1,212 @@
+//! Starts PHP workers, each with one connection that it keeps.
+//!
+//! Separately started php-cgi processes share no OPcache, so workers are forked from one that runs
+//! `fork-server.php`. Where PHP cannot fork, each is started on its own.
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, IoSliceMut, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use bytes::BytesMut;
+use rustix::net::sockopt::{Timeout, set_socket_passcred, set_socket_timeout};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
+use rustix::process::Signal;
+
+use super::Plan;
+use super::process::send;
+use super::stack::Offsets;
+use super::workspace::{Abilities, FORK_SERVER, PROBE, Workspace};
+use crate::php::fastcgi::{self, Opening, Record};
+use crate::php::pool::Pid;
+
+const PATIENCE: Duration = Duration::from_secs(20);
+const POOL_SOCKET: &str = "pool.sock";
+
+pub struct Launcher {
+    plan: Plan,
+    workspace: Workspace,
+    listener: UnixListener,
+    /// Absent where PHP cannot fork.
+    fork_listener: Option<UnixListener>,
+    fork_server: Option<(Pid, BufReader<UnixStream>)>,
+    offsets: Option<Offsets>,
+}
+
+impl Launcher {
+    pub fn new(plan: Plan, finish_signal: &str) -> anyhow::Result<Self> {
+        let workspace = Workspace::create(&plan).context("cannot create the pool's private folder")?;
+        let listener = UnixListener::bind(workspace.file(POOL_SOCKET))?;
+        let mut launcher = Self { plan, workspace, listener, fork_listener: None, fork_server: None, offsets: None };
+        let abilities = launcher.probe().with_context(|| format!("cannot run {}", launcher.plan.binary.display()))?;
+        launcher.workspace.add_finish_request(&launcher.plan, &abilities, finish_signal)?;
+        if abilities.can_fork {
+            let listener = UnixListener::bind(launcher.workspace.file("fork.sock"))?;
+            set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE))?;
+            launcher.fork_listener = Some(listener);
+        } else {
+            eprintln!("pcntl_fork() is missing or disabled, so each worker has an OPcache of its own");
+        }
+        Ok(launcher)
+    }
+
+    fn command(&self) -> Command {
+        let mut command = Command::new(&self.plan.binary);
+        // The leading colon keeps the system's own folder of ini files.
+        let mut scanned = OsString::from(self.plan.env.get("PHP_INI_SCAN_DIR").map_or("", String::as_str));
+        scanned.extend([":".as_ref(), self.workspace.path().as_os_str()]);
+        // The environment shows in `$_SERVER`, so the gateway's own stays out of it.
+        command.env_clear().envs(&self.plan.env).env("PHP_INI_SCAN_DIR", scanned).current_dir("/");
+        command.env("PHP_FCGI_MAX_REQUESTS", "0").env_remove("PHP_FCGI_CHILDREN");
+        command.args(self.plan.php_ini.iter().flat_map(|path| ["-c".as_ref(), path.as_os_str()]));
+        command
+    }
+
+    fn probe(&mut self) -> anyhow::Result<Abilities> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(PATIENCE))?;
+        let mut command = self.command();
+        command.arg(self.workspace.file(PROBE)).stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
+        let mut probe = command.spawn()?;
+        drop(command);
+        let mut lines = BufReader::new(ours).lines().map_while(Result::ok);
+        let mut said = Vec::new();
+        let abilities = lines.find_map(|line| serde_json::from_str(&line).map_err(|_| said.push(line)).ok());
+        if abilities.is_some() {
+            self.offsets = Offsets::learn(probe.id() as Pid, &self.workspace.file(PROBE));
+        }
+        let _ = (probe.kill(), probe.wait());
+        ensure!(
+            said.iter().any(|line| line.to_lowercase().starts_with("content-type")),
+            "it is not a working php-cgi: {}",
+            said.join(" ")
+        );
+        abilities.with_context(|| format!("PHP says: {}", said.join(" ")))
+    }
+
+    pub fn fork_server(&self) -> Option<Pid> {
+        self.fork_server.as_ref().map(|(pid, _)| *pid)
+    }
+
+    /// Returns whether `exited` was the fork server. The next worker brings a new one.
+    pub fn forget_fork_server(&mut self, exited: Pid) -> bool {
+        self.fork_server.take_if(|(pid, _)| *pid == exited).is_some()
+    }
+
+    pub fn trace(&self, pid: Pid) -> Vec<String> {
+        self.offsets.as_ref().map_or(Vec::new(), |offsets| offsets.trace(pid, self.plan.trace_depth))
+    }
+
+    pub fn spawn(&mut self) -> anyhow::Result<(Pid, UnixStream)> {
+        let pid = if self.fork_listener.is_some() { self.fork()? } else { self.start_php(true)? };
+        self.claim(pid).map(|connection| (pid, connection)).inspect_err(|_| send(pid, Signal::KILL))
+    }
+
+    /// php-cgi serves FastCGI when its stdin is a listening socket.
+    #[allow(unsafe_code)]
+    fn start_php(&self, dies_with_warden: bool) -> io::Result<Pid> {
+        let mut command = self.command();
+        command.stdin(OwnedFd::from(self.listener.try_clone()?)).stdout(io::stderr());
+        if dies_with_warden {
+            // SAFETY: the closure makes one system call, and allocates nothing.
+            unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        }
+        command.spawn().map(|child| child.id() as Pid)
+    }
+
+    fn fork(&mut self) -> anyhow::Result<Pid> {
+        if self.fork_server.is_none() {
+            let pid = self.start_php(false)?;
+            let orders = self.enlist(pid).inspect_err(|_| send(pid, Signal::KILL));
+            self.fork_server = Some((pid, BufReader::new(orders.context("the fork server did not start")?)));
+        }
+        let (server, orders) = self.fork_server.as_mut().expect("just started");
+        let mut answer = String::new();
+        let asked = orders.get_mut().write_all(b"fork\n").and_then(|()| orders.read_line(&mut answer));
+        match answer.split_whitespace().map_while(|pid| pid.parse().ok()).collect::<Vec<Pid>>()[..] {
+            [middle, worker] => {
+                (middle > 0).then(|| send(middle, Signal::KILL));
+                ensure!(worker > 0, "the system refuses to fork");
+                Ok(worker)
+            }
+            _ => {
+                send(*server, Signal::KILL);
+                bail!("the fork server does not answer ({asked:?})")
+            }
+        }
+    }
+
+    fn enlist(&self, pid: Pid) -> anyhow::Result<UnixStream> {
+        let mut connection = self.claim(pid)?;
+        connection.set_nonblocking(false)?;
+        connection.write_all(&self.request(FORK_SERVER))?;
+        let (orders, _) = self.fork_listener.as_ref().expect("PHP can fork").accept()?;
+        orders.set_read_timeout(Some(PATIENCE))?;
+        // `connection` closes here. Left open, each new worker would wait on it.
+        Ok(orders)
+    }
+
+    /// Connects to the worker `pid`. All others are on kept connections, so only it should be accepting.
+    fn claim(&self, pid: Pid) -> anyhow::Result<UnixStream> {
+        for _ in 0..16 {
+            let connection = UnixStream::connect(self.workspace.file(POOL_SOCKET))?;
+            match self.greet(&connection).context("PHP does not answer")? {
+                Some(answering) if answering == pid => {
+                    connection.set_nonblocking(true)?;
+                    return Ok(connection);
+                }
+                // One that has lost its connection, and is on its way out.
+                Some(stray) => send(stray, Signal::KILL),
+                None => {}
+            }
+        }
+        bail!("PHP closes its connections")
+    }
+
+    /// Asks for a script that does not exist, because PHP drops a connection that stays silent for 5 s.
+    /// Returns the pid that answered.
+    fn greet(&self, mut connection: &UnixStream) -> io::Result<Option<Pid>> {
+        connection.set_read_timeout(Some(PATIENCE))?;
+        set_socket_passcred(connection, true)?;
+        connection.write_all(&self.request("none"))?;
+        let (mut received, mut pid) = (BytesMut::new(), None);
+        loop {
+            while let Some(record) = fastcgi::take_record(&mut received) {
+                if matches!(record, Record::End | Record::Invalid) {
+                    set_socket_passcred(connection, false)?;
+                    return Ok(pid);
+                }
+            }
+            let (mut part, mut space) = ([0; 1024], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
+            let mut ancillary = RecvAncillaryBuffer::new(&mut space);
+            let length =
+                match recvmsg(connection, &mut [IoSliceMut::new(&mut part)], &mut ancillary, RecvFlags::empty()) {
+                    Err(rustix::io::Errno::INTR) => continue,
+                    Err(rustix::io::Errno::CONNRESET) => 0,
+                    read => read?.bytes,
+                };
+            if length == 0 {
+                return Ok(None);
+            }
+            if let Some(RecvAncillaryMessage::ScmCredentials(sender)) = ancillary.drain().next() {
+                pid = Some(sender.pid.as_raw_pid());
+            }
+            received.extend_from_slice(&part[..length]);
+        }
+    }
+
+    fn request(&self, script: &str) -> Vec<u8> {
+        let mut opening = Opening::new(true);
+        opening.param("REQUEST_METHOD", "GET");
+        opening.param("SCRIPT_FILENAME", self.workspace.file(script).as_os_str().as_bytes());
+        let mut bytes = opening.finish().expect("a path fits a record");
+        fastcgi::append_body(&mut bytes, b"", true);
+        bytes
+    }
+}

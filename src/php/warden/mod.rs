@@ -1,0 +1,141 @@
+//! The warden: a small process that is the parent of one pool's PHP processes, and runs as the pool's user.
+//!
+//! It is started while the server is still root, so workers can be started, killed and traced later, when the
+//! server is not. When the server goes, however it goes, the warden kills them all. This file is the server's
+//! side; `process` is the warden's.
+
+mod launcher;
+mod process;
+mod stack;
+mod workspace;
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::path::PathBuf;
+use std::process::{ExitStatus, Stdio};
+use std::time::Duration;
+use std::{fmt, io};
+
+use anyhow::{Context, anyhow};
+use nix::sys::signal::{Signal, killpg};
+use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
+use tokio::process::{Child, ChildStderr, Command};
+
+pub use process::run;
+
+use super::pool::Pid;
+use super::{Pool, log};
+use crate::account::Account;
+use crate::channel::Channel;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Plan {
+    pub binary: PathBuf,
+    pub php_ini: Option<PathBuf>,
+    pub account: Account,
+    pub env: BTreeMap<String, String>,
+    pub ini: BTreeMap<String, String>,
+    pub admin_ini: BTreeMap<String, String>,
+    pub root: PathBuf,
+    pub trace_depth: usize,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Order {
+    Spawn,
+    Retire(Pid),
+    Kill(Pid),
+    /// With the script, which comes back with the stack.
+    Trace(Pid, String),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum News {
+    /// Its connection follows on the other channel.
+    Spawned(Pid),
+    NotSpawned(String),
+    Exited(Pid, Ending),
+    ForkServerExited(Ending),
+    Stack(Pid, String, Vec<String>),
+}
+
+/// A wait status.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Ending(i32);
+
+impl Ending {
+    /// Whether the process ended in a way that no order causes.
+    pub fn is_crash(self) -> bool {
+        let status = ExitStatus::from_raw(self.0);
+        !status.success() && !matches!(status.signal(), Some(libc::SIGKILL | libc::SIGTERM))
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "ended ({})", ExitStatus::from_raw(self.0))
+    }
+}
+
+pub struct Warden {
+    process: Child,
+    messages: Channel,
+    connections: Channel,
+}
+
+impl Warden {
+    pub async fn start(pool: &'static Pool, plan: &Plan) -> anyhow::Result<Self> {
+        let ((messages, its_messages), (connections, its_connections)) = (UnixStream::pair()?, UnixStream::pair()?);
+        // This very binary, even if an upgrade has replaced the file.
+        let mut process = Command::new("/proc/self/exe")
+            .arg0("beacongate")
+            .args(["warden", &pool.settings.name])
+            .process_group(0)
+            .stdin(OwnedFd::from(its_messages))
+            .stdout(OwnedFd::from(its_connections))
+            .stderr(Stdio::piped())
+            .spawn()
+            .context("cannot start the pool's warden")?;
+        tokio::spawn(relay_errors(pool, process.stderr.take().expect("it is piped")));
+        let mut warden = Self { process, messages: Channel::new(messages)?, connections: Channel::new(connections)? };
+        warden.messages.send(&(plan, &pool.finish_signal)).await?;
+        let started: Result<(), String> = warden.messages.receive().await.context("the pool's warden died")?;
+        started.map(|()| warden).map_err(|reason| anyhow!(reason))
+    }
+
+    /// If the warden is gone, `news` says so.
+    pub async fn order(&mut self, order: Order) {
+        let _ = self.messages.send(&order).await;
+    }
+
+    pub async fn news(&mut self) -> io::Result<News> {
+        self.messages.receive().await
+    }
+
+    pub async fn connection(&mut self) -> io::Result<OwnedFd> {
+        self.connections.receive_descriptor().await
+    }
+
+    /// Ends the warden and all its processes.
+    pub async fn dismiss(&mut self) {
+        self.messages.close().await;
+        let _ = tokio::time::timeout(Duration::from_secs(5), async { while self.news().await.is_ok() {} }).await;
+        // Until the warden is waited for, its id cannot name any other group.
+        if let Some(group) = self.process.id() {
+            let _ = killpg(nix::unistd::Pid::from_raw(group as i32), Signal::SIGKILL);
+        }
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.process.wait()).await;
+    }
+}
+
+/// Every PHP process of the pool has this pipe for its stderr.
+async fn relay_errors(pool: &Pool, errors: ChildStderr) {
+    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
+    while let Ok(1..) = (&mut errors).take(log::MAX_LINE as u64).read_until(b'\n', &mut line).await {
+        pool.log.write(&line);
+        line.clear();
+    }
+}

@@ -1,0 +1,94 @@
+//! The warden's own life: it carries out orders, reports exits, and leaves no PHP process behind.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::process::{self, Signal, WaitOptions};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::launcher::Launcher;
+use super::{Ending, News, Order, Plan};
+use crate::channel::Channel;
+use crate::php::pool::Pid;
+
+#[tokio::main(flavor = "current_thread")]
+pub async fn run() -> anyhow::Result<()> {
+    let _ = nix::sys::prctl::set_name(c"beacongate");
+    let mut messages = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
+    let mut connections = Channel::new(io::stdout().as_fd().try_clone_to_owned()?.into())?;
+    // A stop that is signalled to every process must still wait for running scripts.
+    let _ignored =
+        [SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
+            .map(signal);
+    // Workers are forked as grandchildren of the fork server, and so become ours.
+    process::set_child_subreaper(Some(process::getpid()))?;
+
+    let (plan, finish_signal): (Plan, String) = messages.receive().await?;
+    let launcher = plan.account.assume().and_then(|()| Launcher::new(plan, &finish_signal));
+    messages.send(&launcher.as_ref().map(drop).map_err(|error| format!("{error:#}"))).await?;
+    let Ok(mut launcher) = launcher else { return Ok(()) };
+
+    let mut workers = HashSet::new();
+    let _ = serve(&mut launcher, &mut workers, &mut messages, &mut connections).await;
+    workers.extend(launcher.fork_server());
+    workers.iter().for_each(|&pid| send(pid, Signal::KILL));
+    let deadline = Instant::now() + Duration::from_secs(2);
+    while !workers.is_empty() && Instant::now() < deadline {
+        for (pid, _) in reap() {
+            workers.remove(&pid);
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    drop(launcher);
+    // Whatever the scripts have started goes too, and this process with it.
+    Ok(process::kill_process_group(process::getpid(), Signal::KILL)?)
+}
+
+/// Returns when the server has gone.
+async fn serve(
+    launcher: &mut Launcher,
+    workers: &mut HashSet<Pid>,
+    messages: &mut Channel,
+    connections: &mut Channel,
+) -> io::Result<()> {
+    let mut exits = signal(SignalKind::child())?;
+    loop {
+        let order = tokio::select! {
+            order = messages.receive() => Some(order?),
+            _ = exits.recv() => None,
+        };
+        for (pid, ending) in reap() {
+            if workers.remove(&pid) {
+                messages.send(&News::Exited(pid, ending)).await?;
+            } else if launcher.forget_fork_server(pid) {
+                messages.send(&News::ForkServerExited(ending)).await?;
+            }
+        }
+        // Only a child that has not been waited for is signalled, so no id can have been reused.
+        match order {
+            Some(Order::Spawn) => match launcher.spawn() {
+                Ok((pid, connection)) => {
+                    workers.insert(pid);
+                    messages.send(&News::Spawned(pid)).await?;
+                    connections.send_descriptor(connection.as_fd()).await?;
+                }
+                Err(error) => messages.send(&News::NotSpawned(format!("cannot start a worker: {error:#}"))).await?,
+            },
+            Some(Order::Retire(pid)) if workers.contains(&pid) => send(pid, Signal::TERM),
+            Some(Order::Kill(pid)) if workers.contains(&pid) => send(pid, Signal::KILL),
+            Some(Order::Trace(pid, script)) => messages.send(&News::Stack(pid, script, launcher.trace(pid))).await?,
+            _ => {}
+        }
+    }
+}
+
+pub fn send(pid: Pid, signal: Signal) {
+    let _ = process::Pid::from_raw(pid).map(|pid| process::kill_process(pid, signal));
+}
+
+fn reap() -> impl Iterator<Item = (Pid, Ending)> {
+    std::iter::from_fn(|| process::wait(WaitOptions::NOHANG).ok().flatten())
+        .map(|(pid, status)| (pid.as_raw_pid(), Ending(status.as_raw())))
+}

@@ -1,0 +1,123 @@
+//! The warden's private folder: the pool's socket, its ini file, and our own PHP scripts.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::Deserialize;
+use tempfile::TempDir;
+
+use super::Plan;
+
+pub const PROBE: &str = "probe.php";
+pub const FORK_SERVER: &str = "fork-server.php";
+const FINISH: &str = "finish.php";
+const INI: &str = "zz-beacongate.ini";
+
+/// What the system's PHP can do, with the pool's settings.
+#[derive(Deserialize)]
+pub struct Abilities {
+    pub can_fork: bool,
+    has_opcache: bool,
+    preload: String,
+    prepend: String,
+}
+
+pub struct Workspace(TempDir);
+
+impl Workspace {
+    pub fn create(plan: &Plan) -> io::Result<Self> {
+        // Not /tmp, which is cleaned by age.
+        let parent = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir()).unwrap_or_else(std::env::temp_dir);
+        let folder = tempfile::Builder::new()
+            .prefix("beacongate-php-")
+            .permissions(fs::Permissions::from_mode(0o700))
+            .tempdir_in(parent)?;
+        let workspace = Self(folder);
+        fs::write(workspace.file(PROBE), include_str!("probe.php"))?;
+        fs::write(workspace.file(FORK_SERVER), include_str!("fork-server.php"))?;
+        workspace.write_ini(plan, &[])?;
+        Ok(workspace)
+    }
+
+    pub fn path(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.path().join(name)
+    }
+
+    /// Gives scripts `fastcgi_finish_request()`. Preloaded, it costs a request nothing and no `.user.ini` can
+    /// displace it. Without OPcache it has to be prepended. Either way the user's own file is loaded after it.
+    pub fn add_finish_request(&self, plan: &Plan, abilities: &Abilities, signal: &str) -> io::Result<()> {
+        let file = self.file(FINISH).to_string_lossy().into_owned();
+        let (key, displaced) = if abilities.has_opcache {
+            ("opcache.preload", &abilities.preload)
+        } else {
+            ("auto_prepend_file", &abilities.prepend)
+        };
+        let mut script = include_str!("finish.php").replace("@SIGNAL@", signal);
+        if !displaced.is_empty() {
+            script += &format!("require '{}';\n", displaced.replace('\\', "\\\\").replace('\'', "\\'"));
+        }
+        fs::write(&file, script)?;
+        let mut own = vec![(key, file.as_str())];
+        if plan.account.is_root() {
+            own.push(("opcache.preload_user", "root"));
+        }
+        self.write_ini(plan, &own)
+    }
+
+    fn write_ini(&self, plan: &Plan, own: &[(&str, &str)]) -> io::Result<()> {
+        let lines = |values: &BTreeMap<String, String>| -> String {
+            let users = values.iter().filter(|(name, _)| own.iter().all(|(ours, _)| ours != name));
+            users.map(|(name, value)| line(name, value)).collect()
+        };
+        // With `fix_pathinfo` off, PHP would run PATH_TRANSLATED and not the script that was resolved.
+        let fixed = [("cgi.fix_pathinfo", "1"), ("fastcgi.logging", "1"), ("doc_root", ""), ("user_dir", "")];
+        let for_own_scripts = [
+            ("opcache.enable", "0"),
+            ("open_basedir", ""),
+            ("auto_prepend_file", ""),
+            ("auto_append_file", ""),
+            ("max_execution_time", "0"),
+            ("max_input_time", "-1"),
+            ("output_buffering", "0"),
+            ("session.auto_start", "0"),
+        ];
+        let pairs = |pairs: &[(&str, &str)]| pairs.iter().map(|(name, value)| line(name, value)).collect::<String>();
+        // Values in a `[PATH=…]` section are locked against `ini_set()` and `.user.ini`. They stand above it too,
+        // for the settings that PHP reads only as it starts.
+        let mut locked = plan.admin_ini.clone();
+        locked.retain(|name, _| !matches!(name.as_str(), "extension" | "zend_extension"));
+        let text = [
+            lines(&plan.ini),
+            lines(&plan.admin_ini),
+            pairs(&fixed),
+            pairs(own),
+            section(&plan.root),
+            lines(&locked),
+            section(self.path()),
+            pairs(&for_own_scripts),
+        ];
+        fs::write(self.file(INI), text.concat())
+    }
+}
+
+fn section(folder: &Path) -> String {
+    format!("[PATH={}]\n", quote(&folder.to_string_lossy()))
+}
+
+fn quote(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$"))
+}
+
+/// Switches and expressions such as `E_ALL & ~E_NOTICE` mean something only without quotes.
+fn line(name: &str, value: &str) -> String {
+    let is_switch = ["on", "off", "true", "false", "yes", "no"].iter().any(|word| value.eq_ignore_ascii_case(word));
+    let is_expression =
+        value.contains("E_") && value.bytes().all(|b| b.is_ascii_uppercase() || b"_&|^~() ".contains(&b));
+    format!("{name} = {}\n", if is_switch || is_expression { value.into() } else { quote(value) })
+}
