@@ -13,6 +13,8 @@ mod server;
 
 mod pipeline;
 
+mod lua;
+
 mod beacon;
 mod php;
 mod sink;

@@ -13,6 +13,8 @@ pub struct Batch {
     pub params: Range<usize>,
     pub params_repeated: Range<usize>,
     pub events: Vec<Event>,
+    /// What scripts have added, as a JSON object, for the events that have nothing of their own.
+    pub extra: Box<str>,
 }
 
 #[derive(Default)]
@@ -25,6 +27,9 @@ pub struct Event {
     pub topic: Option<&'static Topic>,
     /// In place of the request's visitor.
     pub visitor: Option<Box<str>>,
+    pub extra: Box<str>,
+    /// A script has dropped it, or its line has been written in the route's `format`.
+    pub is_dropped: bool,
 }
 
 impl Event {
@@ -45,14 +50,20 @@ impl Batch {
         &self.text[range.clone()]
     }
 
+    /// The bytes that the records will repeat. A small request could otherwise make work without bound.
+    pub fn repeated_size(&self) -> usize {
+        self.events.iter().map(|event| event.common.len() + self.params.len()).sum()
+    }
+
     pub fn records<'a>(&'a self, topic: &'a str, rejected_topic: &'a str) -> impl Iterator<Item = Record<'a>> {
-        self.events.iter().enumerate().map(move |(index, event)| {
+        self.events.iter().enumerate().filter(|(_, event)| !event.is_dropped).map(move |(index, event)| {
             let (topic, content) = match &event.rejection {
                 Some(rejection) => (rejected_topic, Content::Rejected(rejection)),
                 None => (event.topic.map_or(topic, |chosen| chosen), Content::Event(self.slice(&event.json))),
             };
             let common = self.slice(&event.common);
-            Record { topic, index, visitor: event.visitor.as_deref(), content, common, extra: b"" }
+            let extra = if event.extra.is_empty() { &self.extra } else { &event.extra };
+            Record { topic, index, visitor: event.visitor.as_deref(), content, common, extra: extra.as_bytes() }
         })
     }
 }

@@ -8,10 +8,11 @@ mod fields;
 mod form;
 pub mod identity;
 mod inflate;
-mod percent;
+pub mod percent;
 #[cfg(test)]
 mod properties;
 mod scan;
 
 pub use batch::{Batch, Event};
 pub use decode::{Input, Limits, decode, params_only};
+pub use scan::{code_unit, plain_length};

@@ -221,21 +221,21 @@ impl<'a> Scanner<'a> {
             self.at += 2;
             return Ok(());
         }
-        let unit = self.code_unit().ok_or(Stop::Unexpected)?;
+        let unit = code_unit(&self.source[self.at..]).ok_or(Stop::Unexpected)?;
         self.at += 6;
-        match (unit, self.code_unit()) {
+        match (unit, code_unit(&self.source[self.at..])) {
             (0xD800..=0xDBFF, Some(0xDC00..=0xDFFF)) => self.at += 6,
             (0xD800..=0xDFFF, _) => self.replace(start, "\u{FFFD}".as_bytes(), out),
             _ => {}
         }
         Ok(())
     }
+}
 
-    /// The value of the `\uXXXX` that starts here.
-    fn code_unit(&self) -> Option<u32> {
-        let digits = self.source[self.at..].strip_prefix(b"\\u")?.get(..4)?;
-        digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
-    }
+/// The value of the `\uXXXX` that `text` starts with.
+pub fn code_unit(text: &[u8]) -> Option<u32> {
+    let digits = text.strip_prefix(b"\\u")?.get(..4)?;
+    digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
 }
 
 /// How many bytes come before the first quote, backslash or control character. Tests eight at a time.

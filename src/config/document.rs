@@ -68,7 +68,11 @@ fn nearest<'v, 'a>(key: &str, value: &'v Value<'a>) -> &'v Value<'a> {
 }
 
 fn expand(key: &str, value: &mut Value) -> Result<(), Invalid> {
+    let table = key.rsplit_once('.').unwrap_or_default().0;
+    let is_lua_code =
+        matches!(key, "lua.init" | "lua.init_worker") || table.starts_with("route[") && table.ends_with("].lua");
     match value.get_mut() {
+        DeValue::String(_) if is_lua_code => {}
         DeValue::String(text) => *text = substitute(text).map_err(|message| Invalid::new(key, message))?.into(),
         DeValue::Array(items) => {
             for (index, item) in items.iter_mut().enumerate() {

@@ -15,8 +15,9 @@ pub use source::Source;
 use crate::account::Account;
 use crate::beacon::identity;
 use crate::pipeline::{Route, RouteSettings, Router, Site};
+use crate::record::Topic;
 use crate::units::Invalid;
-use crate::{admin, journal, php, server, sink};
+use crate::{admin, journal, lua, php, server, sink};
 use document::Document;
 
 pub struct Config {
@@ -36,6 +37,7 @@ struct Tables {
     admin: admin::Settings,
     identity: identity::Settings,
     journal: journal::Settings,
+    lua: lua::Settings,
     route: Vec<RouteSettings>,
     php: BTreeMap<String, php::Settings>,
     /// Read by `sinks`, because a sink's keys depend on its type.
@@ -53,7 +55,7 @@ impl Config {
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
-        let Tables { server, admin, identity, mut journal, route, php, sink } = document.read("", &[])?;
+        let Tables { server, admin, identity, mut journal, lua, route, php, sink } = document.read("", &[])?;
         let folder = source.folder();
         server.validate().map_err(|invalid| invalid.under("server"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
@@ -78,17 +80,27 @@ impl Config {
             let settings = written.resolve(&name, &folder, &account).map_err(|invalid| invalid.under(&key))?;
             pools.insert(name, &*Box::leak(Box::new(php::Pool::new(settings))));
         }
-        let build = |(index, route): (usize, RouteSettings)| {
-            route.build(&pools).map_err(|e| e.under(&format!("route[{index}]")))
-        };
-        let routes: Vec<Route> = route.into_iter().enumerate().map(build).collect::<Result<_, _>>()?;
-        let sinks = sinks::read(document, sink.keys(), &folder, &routes)?;
+        let mut program = lua::Program::new(lua, &folder).map_err(|invalid| invalid.under("lua"))?;
+        let keys: Vec<_> = (0..route.len()).map(|index| format!("route[{index}]")).collect();
+        let build =
+            |(route, key): (RouteSettings, &String)| route.build(key, &pools, &mut program).map_err(|e| e.under(key));
+        let routes: Vec<Route> = route.into_iter().zip(&keys).map(build).collect::<Result<_, _>>()?;
+        for (route, key) in routes.iter().zip(&keys) {
+            route.check_variables(&program).map_err(|invalid| invalid.under(key))?;
+        }
+        program.check_modules()?;
+        let sinks = sinks::read(document, sink.keys(), &folder, &routes, &program.settings.topics)?;
+        let kafka_sinks: Vec<_> = sinks.iter().filter(|sink| sink.is_kafka()).collect();
+        let in_kafka = |topic: &&Topic| kafka_sinks.iter().any(|sink| sink.subscription.takes(topic));
+        program.kafka_topics =
+            kafka_sinks.first().map(|_| program.settings.topics.iter().filter(in_kafka).cloned().collect());
 
         let site = Site {
             router: Router::new(routes),
             identity,
             trusted_proxies: server.trusted_proxies.clone(),
             body_timeout: server.body_timeout,
+            program,
         };
         Ok(Self { account, server, admin, journal, site, pools: pools.into_values().collect(), sinks })
     }

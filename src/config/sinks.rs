@@ -38,13 +38,17 @@ pub fn read<'a>(
     names: impl Iterator<Item = &'a String>,
     folder: &Path,
     routes: &[Route],
+    script_topics: &[Topic],
 ) -> Result<Vec<sink::Settings>, Invalid> {
     let mut written = Vec::new();
     for (index, route) in routes.iter().enumerate() {
         written.extend(route.topics().into_iter().map(|(key, a, b)| (format!("route[{index}].{key}"), a, b)));
     }
+    let script_rejected: Vec<_> = script_topics.iter().map(Topic::rejected).collect();
+    written.extend(script_topics.iter().zip(&script_rejected).map(|(a, b)| ("lua.topics".to_owned(), a, b)));
     // Where routes give one topic different rejected topics, the first has its oversize records.
-    let rejected_topics: HashMap<_, _> = written.iter().rev().map(|&(_, a, b)| (a.clone(), b.clone())).collect();
+    let rejected_topics: HashMap<_, _> =
+        written.iter().rev().flat_map(|&(_, a, b)| [(b.clone(), b.clone()), (a.clone(), b.clone())]).collect();
 
     let mut sinks = Vec::new();
     for name in names {

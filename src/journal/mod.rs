@@ -33,7 +33,7 @@ pub use cursor::Cursor;
 pub use folders::{prepare, try_lock};
 pub use format::{Entry, entry_size};
 pub use keeper::Parting;
-pub use writer::Writer;
+pub use writer::{Commit, Writer};
 
 use crate::units::{self, Invalid, KIB, MIB};
 use keeper::Keeper;

@@ -1,5 +1,6 @@
 //! Counters and gauges. Each thread registers cells of its own, and a read sums those of one series.
 
+mod rate_log;
 mod throttle;
 
 use std::collections::BTreeMap;
@@ -7,6 +8,7 @@ use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+pub use rate_log::{RateLog, printable};
 pub use throttle::Throttle;
 
 /// A metric's name (without the `beacongate_` prefix) and meaning. Counters end in `_total`.

@@ -7,7 +7,6 @@ mod call;
 mod fastcgi;
 mod files;
 mod head;
-mod log;
 mod output;
 mod pool;
 mod script;
@@ -45,7 +44,7 @@ const PATH_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remo
 pub struct Pool {
     settings: settings::Settings,
     roster: pool::Roster,
-    log: log::Log,
+    log: crate::metrics::RateLog,
     /// What a script logs to say that its reply is finished. Nobody can guess it.
     finish_signal: String,
 }
@@ -69,7 +68,12 @@ impl Rest {
 impl Pool {
     pub fn new(settings: settings::Settings) -> Self {
         let finish_signal = format!("beacongate:finish:{:032x}", rand::random::<u128>());
-        Self { roster: pool::Roster::default(), log: log::Log::new(&settings.name), finish_signal, settings }
+        Self {
+            roster: pool::Roster::default(),
+            log: crate::metrics::RateLog::new(format!("php {}", settings.name)),
+            finish_signal,
+            settings,
+        }
     }
 
     /// Fills in the reply as far as it is known. `identity` holds more variables for the script.

@@ -7,9 +7,9 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use super::Pool;
-use super::log::printable;
 use super::pool::{Pid, Process, Stage};
 use super::settings::{Manager, Processes, Settings};
+use crate::metrics::printable;
 use crate::request::{Refusal, Reply, Request};
 
 #[derive(Clone, Copy)]

@@ -2,8 +2,6 @@
 
 use std::os::unix::ffi::OsStrExt;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use hyper::header::{self, HeaderName};
 
 use super::fastcgi::Opening;
@@ -42,7 +40,7 @@ pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: 
     out.param("SERVER_SOFTWARE", SOFTWARE);
     out.param("REMOTE_ADDR", request.client.to_string());
     out.param("REMOTE_PORT", digits.format(request.link.peer.port()));
-    out.param("REMOTE_USER", basic_user(request).unwrap_or_default());
+    out.param("REMOTE_USER", request.basic_user().unwrap_or_default());
     out.param("SERVER_ADDR", request.link.local.ip().to_string());
     out.param("SERVER_PORT", digits.format(request.port()));
     out.param("SERVER_NAME", request.host().to_ascii_lowercase());
@@ -74,11 +72,4 @@ fn write_headers(out: &mut Opening, request: &Request) {
 fn is_passed(name: &HeaderName) -> bool {
     name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         && !matches!(name.as_str(), "proxy" | "transfer-encoding" | "content-length")
-}
-
-fn basic_user(request: &Request) -> Option<Vec<u8>> {
-    let (scheme, credentials) = request.header(header::AUTHORIZATION).split_at_checked("Basic ".len())?;
-    let mut pair = BASE64_STANDARD.decode(credentials).ok().filter(|_| scheme.eq_ignore_ascii_case(b"Basic "))?;
-    pair.truncate(memchr::memchr(b':', &pair)?);
-    Some(pair)
 }

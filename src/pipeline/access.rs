@@ -4,8 +4,8 @@ use hyper::Method;
 use hyper::header::CONTENT_ENCODING;
 use tokio::sync::Semaphore;
 
-use super::Exchange;
 use super::route::{Beacon, Content};
+use super::{Exchange, Halt, script};
 use crate::beacon::{self, Batch, Input, Limits, identity};
 use crate::request::{BodyLimits, Refusal, Request};
 use crate::units::KIB;
@@ -17,23 +17,44 @@ static LARGE_DECODINGS: Semaphore = Semaphore::const_new(4);
 const PHP_BODY_IN_MEMORY: usize = 128 * KIB;
 const MAX_NAMED_VISITOR: usize = 128;
 
-pub async fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
+/// Reads all that the client sent. It comes before any script, so that none can end a beacon unrecorded by mistake.
+pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (worker, route) = (exchange.worker, exchange.route());
     let request = &mut exchange.request;
-    exchange.identity = worker.cookies.identify(&request.head.headers, route.identity);
+    // A redirect keeps the ids that have been made.
+    if exchange.identity.visitor.novelty().is_none() {
+        exchange.identity = worker.cookies.identify(&request.head.headers, route.identity);
+    }
     let in_memory = if matches!(route.content, Content::Php(_)) { PHP_BODY_IN_MEMORY } else { usize::MAX };
     let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
     request.body.read(limits, &worker.buffers).await?;
+    read_events(exchange).await
+}
 
-    if let Content::Beacon(beacon) = &route.content
-        && !matches!(request.head.method, Method::HEAD | Method::OPTIONS)
-    {
-        exchange.batch = decode(request, beacon.limits).await?;
-        choose_topics(beacon, &mut exchange.batch);
-        if exchange.identity.visitor.novelty() != Some(false) && name_visitors(beacon, &mut exchange.batch) {
-            exchange.identity.is_named = true;
-        }
+pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
+    if exchange.request.is_edited {
+        Box::pin(read_events(exchange)).await?;
     }
+    // As in nginx, a subrequest is not asked again whether it may pass.
+    script::run(exchange, exchange.route().lua.access.filter(|_| exchange.request.depth == 0)).await
+}
+
+async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
+    let (route, request) = (exchange.route(), &mut exchange.request);
+    request.is_edited = false;
+    let Content::Beacon(beacon) = &route.content else { return Ok(()) };
+    if matches!(request.head.method, Method::HEAD | Method::OPTIONS) {
+        return Ok(());
+    }
+    let batch = decode(request, beacon.limits).await?;
+    if batch.repeated_size() > beacon.record_limit(request) {
+        return Err(Refusal::RecordsTooLarge);
+    }
+    exchange.batch = Batch { extra: std::mem::take(&mut exchange.batch.extra), ..batch };
+    exchange.beacon_route = Some(route);
+    choose_topics(beacon, &mut exchange.batch);
+    exchange.identity.is_named =
+        exchange.identity.visitor.novelty() != Some(false) && name_visitors(beacon, &mut exchange.batch);
     Ok(())
 }
 

@@ -3,16 +3,18 @@
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, StatusCode};
 
-use super::Exchange;
 use super::exchange::Flushed;
 use super::route::Content;
+use super::{Exchange, Halt, script};
 use crate::php::Pool;
 use crate::request::Refusal;
 
-pub async fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
-    let content = &exchange.route().content;
+pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
+    let route = exchange.route();
+    script::run(exchange, route.lua.content).await?;
     let reply = &mut exchange.reply;
-    match content {
+    match &route.content {
+        Content::Lua => return Err(Refusal::NotFound.into()),
         Content::Beacon(_) if exchange.request.head.method == Method::OPTIONS => reply.status = StatusCode::NO_CONTENT,
         Content::Beacon(_) | Content::Gif => reply.set_gif(),
         Content::Return { status, body } => {

@@ -6,13 +6,14 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
-use hyper::{Method, Response};
+use hyper::{Method, Response, StatusCode};
 use tokio::sync::mpsc;
 
 use super::gzip::Gzip;
-use super::{Route, Worker, header_filter, log};
+use super::{Route, Worker, body_filter, header_filter, log};
 use crate::beacon::Batch;
 use crate::beacon::identity::Identity;
+use crate::lua::{Context, Scope};
 use crate::request::{Chunk, Refusal, Reply, ReplyBody, Request};
 
 type HeadSlot = Rc<Cell<Option<Response<ReplyBody>>>>;
@@ -35,13 +36,20 @@ pub enum Flushed {
 pub struct Exchange {
     pub worker: &'static Worker,
     pub route: Option<&'static Route>,
+    /// The route that decoded `batch`. Its events are recorded wherever a script sends the request next.
+    pub beacon_route: Option<&'static Route>,
     pub request: Request,
     pub identity: Identity,
     pub batch: Batch,
     pub reply: Reply,
     pub refusal: Option<Refusal>,
     pub gzip: Option<Box<Gzip>>,
+    pub context: Option<Box<Context>>,
+    /// A script has answered with an error status, so a beacon makes no record.
+    pub is_denied: bool,
     pub is_filtered: bool,
+    is_complete: bool,
+    pub is_committed: bool,
     pub is_logged: bool,
     /// Body bytes streamed so far.
     pub streamed: u64,
@@ -49,18 +57,23 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(worker: &'static Worker, request: Request, head: HeadSlot) -> Self {
+    pub fn new(worker: &'static Worker, request: Request, context: Option<Box<Context>>, head: HeadSlot) -> Self {
         worker.in_flight.set(worker.in_flight.get() + 1);
         Self {
             worker,
             route: None,
+            beacon_route: None,
             request,
             identity: Identity::default(),
             batch: Batch::default(),
             reply: Reply::default(),
             refusal: None,
             gzip: None,
+            context,
+            is_denied: false,
             is_filtered: false,
+            is_complete: false,
+            is_committed: false,
             is_logged: false,
             streamed: 0,
             outlet: Outlet::Unsent(head),
@@ -69,6 +82,7 @@ impl Exchange {
 
     pub fn choose_route(&mut self) -> Result<(), Refusal> {
         self.route = Some(self.worker.site.router.choose(&self.request)?);
+        self.request.named_route = None;
         Ok(())
     }
 
@@ -77,10 +91,31 @@ impl Exchange {
         self.route.expect("a route was chosen")
     }
 
+    pub fn scope(&mut self) -> Scope<'_> {
+        let Self { request, reply, identity, batch, context, streamed, .. } = self;
+        let topics = self.beacon_route.or(self.route).and_then(|route| route.topics.as_ref());
+        let (context, topics) = (context.get_or_insert_default(), topics.map_or(&[][..], |topics| &topics.listed));
+        Scope { request, reply, identity, batch, context, streamed: *streamed, topics }
+    }
+
+    pub fn has_failed_script(&self) -> bool {
+        self.context.as_ref().is_some_and(|context| context.error().is_some())
+    }
+
+    pub fn is_unsent(&self) -> bool {
+        matches!(self.outlet, Outlet::Unsent(_))
+    }
+
+    /// Closes the connection with no reply, or no more of it.
+    pub fn hang_up(&mut self) {
+        self.reply.status = StatusCode::from_u16(444).expect("a valid status");
+        self.outlet = Outlet::Closed;
+    }
+
     /// Replaces the reply, or breaks it off if its head is out. The client is told of failure either way.
     pub fn refuse(&mut self, refusal: Refusal) {
         (self.refusal, self.gzip) = (Some(refusal), None);
-        if matches!(self.outlet, Outlet::Unsent(_)) {
+        if self.is_unsent() {
             self.reply = refusal.into();
             header_filter::add_own_headers(self);
         } else {
@@ -92,16 +127,20 @@ impl Exchange {
     /// Sends the head and the body so far, waiting while the client is behind.
     pub async fn flush(&mut self) -> Result<Flushed, Refusal> {
         header_filter::run(self, false)?;
-        let (length, is_bodiless) = match self.outlet {
-            Outlet::Unsent(_) => (self.reply.declared_length(), self.is_bodiless()),
-            Outlet::Streaming(_, length) => (length, false),
+        if self.is_unsent() && self.is_bodiless() {
+            return Ok(Flushed::IsComplete);
+        }
+        body_filter::run(self, false)?;
+        let length = match self.outlet {
+            Outlet::Unsent(_) => self.reply.declared_length(),
+            Outlet::Streaming(_, length) => length,
             Outlet::Closed => return Err(Refusal::Abandoned),
         };
         // Whatever would complete the reply waits for the log phase.
-        if is_bodiless || length.is_some_and(|length| self.streamed + self.reply.body.len() as u64 >= length) {
+        if length.is_some_and(|length| self.streamed + self.reply.body.len() as u64 >= length) {
             return Ok(Flushed::IsComplete);
         }
-        if matches!(self.outlet, Outlet::Unsent(_)) {
+        if self.is_unsent() {
             let (sender, body) = ReplyBody::streamed(self.request.link.clone());
             self.send_head(body, Outlet::Streaming(sender, length));
         }
@@ -118,9 +157,19 @@ impl Exchange {
         Ok(Flushed::WantsMore)
     }
 
+    /// The content has no more to say: the filters see what is left of the reply.
+    pub fn complete(&mut self) -> Result<(), Refusal> {
+        if !mem::replace(&mut self.is_complete, true) {
+            header_filter::run(self, true)?;
+            body_filter::run(self, true)?;
+            self.seal();
+        }
+        Ok(())
+    }
+
     /// Makes what is left of the body final: compressed, and true to the length that the head gives.
-    pub fn seal(&mut self) {
-        if matches!(self.outlet, Outlet::Unsent(_))
+    fn seal(&mut self) {
+        if self.is_unsent()
             && self.is_bodiless()
             && (self.gzip.is_some() || self.reply.headers.contains_key(CONTENT_LENGTH))
         {
@@ -142,8 +191,10 @@ impl Exchange {
     /// Hands the rest of the reply to the connection.
     pub fn finish(&mut self) {
         let last = mem::take(&mut self.reply.body);
+        self.streamed += last.len() as u64;
         if let Outlet::Streaming(sender, _) = &self.outlet {
             let _ = sender.try_send(Chunk::Last(last));
+            self.outlet = Outlet::Closed;
         } else {
             self.send_head(ReplyBody::whole(last, self.request.link.clone()), Outlet::Closed);
         }
@@ -157,7 +208,10 @@ impl Exchange {
         let Outlet::Unsent(slot) = mem::replace(&mut self.outlet, next) else { return };
         let mut response = Response::new(body);
         *response.status_mut() = self.reply.status;
-        *response.headers_mut() = mem::take(&mut self.reply.headers);
+        // A script may read the headers after they have gone.
+        let headers = &mut self.reply.headers;
+        *response.headers_mut() =
+            if self.context.is_some() && !self.is_logged { headers.clone() } else { mem::take(headers) };
         let has_unread_body = self.request.body.is_unread();
         self.request.link.has_unread_input.set(has_unread_body);
         if has_unread_body || self.worker.is_draining.get() {
@@ -174,7 +228,9 @@ impl Drop for Exchange {
             self.refusal.get_or_insert(Refusal::Abandoned);
             let _ = catch_unwind(AssertUnwindSafe(|| log::run(self)));
         }
-        self.worker.count(self.reply.status, self.refusal);
+        if self.request.depth == 0 {
+            self.worker.count(self.reply.status, self.refusal);
+        }
         self.worker.in_flight.set(self.worker.in_flight.get() - 1);
     }
 }

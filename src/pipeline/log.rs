@@ -1,13 +1,15 @@
 //! The log phase: commits the request's records to the journal, before the reply's last bytes leave.
 
+use std::mem;
+
 use hyper::header::{REFERER, USER_AGENT};
 
-use super::Exchange;
-use super::route::{Content, Topics};
-use crate::beacon;
+use super::route::{Content, Route, Topics};
+use super::{Exchange, script};
+use crate::beacon::{self, Batch};
 use crate::journal;
-use crate::metrics::Throttle;
-use crate::record::{Access, Envelope, Record};
+use crate::lua::{Outbox, Template};
+use crate::record::{Access, Envelope, Fault, Record, Rejection};
 use crate::request::Refusal;
 
 /// What nginx logs for a client that left.
@@ -15,31 +17,102 @@ const CLIENT_CLOSED: u16 = 499;
 
 pub fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
     exchange.is_logged = true;
-    let Some((route, topics)) = exchange.route.and_then(|route| Some((route, route.topics.as_ref()?))) else {
-        return Ok(());
-    };
-    match &route.content {
-        // The client was told to send it again, or that it never can.
-        Content::Beacon(_) if exchange.refusal.is_some_and(|refusal| refusal != Refusal::Abandoned) => Ok(()),
-        Content::Beacon(_) if exchange.batch.events.is_empty() => Ok(()),
-        Content::Beacon(beacon) => {
-            let sent = exchange.request.query().len() + exchange.request.body.bytes().len();
-            commit(exchange, topics, None, beacon.record_limit(sent))
-        }
-        _ => {
-            exchange.batch = beacon::params_only(exchange.request.query());
-            let has_left = exchange.refusal == Some(Refusal::Abandoned);
-            let access = Access {
-                status: if has_left { CLIENT_CLOSED } else { exchange.reply.status.as_u16() },
-                bytes: exchange.streamed + exchange.reply.body.len() as u64,
-                duration: exchange.request.started.elapsed(),
-            };
-            commit(exchange, topics, Some(access), usize::MAX)
-        }
+    let handler = exchange.route.and_then(|route| route.lua.log).filter(|_| exchange.request.depth == 0);
+    if let Err(refusal) = script::run_now(exchange, handler) {
+        exchange.refuse(refusal);
     }
+    commit(exchange)
 }
 
-fn commit(exchange: &Exchange, topics: &Topics, access: Option<Access>, limit: usize) -> Result<(), Refusal> {
+/// Commits the request's records, unless that has been done, together with what its scripts have sent.
+pub fn commit(exchange: &mut Exchange) -> Result<(), Refusal> {
+    let context = exchange.context.as_mut();
+    let (outbox, has_lost_records) =
+        context.map(|context| (mem::take(&mut context.outbox), context.has_lost_records.clone())).unwrap_or_default();
+    let outcome = match &has_lost_records {
+        Some(has_lost_records) if has_lost_records.get() => Err(Refusal::JournalFull),
+        _ => commit_with(exchange, outbox),
+    };
+    has_lost_records.inspect(|has_lost_records| has_lost_records.set(outcome.is_err()));
+    outcome
+}
+
+fn commit_with(exchange: &mut Exchange, mut outbox: Outbox) -> Result<(), Refusal> {
+    let route = exchange.beacon_route.or(exchange.route).filter(|_| !mem::replace(&mut exchange.is_committed, true));
+    let Some((route @ Route { topics: Some(topics), .. }, access)) =
+        route.and_then(|route| Some((route, prepare(exchange, route)?)))
+    else {
+        return exchange.worker.store(0, |_| {}, &outbox, exchange.request.time.as_millisecond());
+    };
+    let limit =
+        if let Content::Beacon(beacon) = &route.content { beacon.record_limit(&exchange.request) } else { usize::MAX };
+    if let Some(format) = &route.format {
+        write_lines(exchange, format, topics, limit, &mut outbox)?;
+    }
+    write_records(exchange, topics, access, limit, &outbox)
+}
+
+/// Makes the batch what is to be recorded. `None` if nothing is; `Some(None)` for a beacon.
+fn prepare(exchange: &mut Exchange, route: &Route) -> Option<Option<Access>> {
+    route.topics.as_ref()?;
+    let Exchange { request, batch, context, refusal, .. } = exchange;
+    if !matches!(route.content, Content::Beacon(_)) {
+        *batch = Batch { extra: mem::take(&mut batch.extra), ..beacon::params_only(request.query()) };
+        return Some(Some(Access {
+            status: if *refusal == Some(Refusal::Abandoned) { CLIENT_CLOSED } else { exchange.reply.status.as_u16() },
+            bytes: exchange.streamed + exchange.reply.body.len() as u64,
+            duration: request.started.elapsed(),
+        }));
+    }
+    // The client was told to send it again, or that it never can.
+    let is_refused = exchange.is_denied || !matches!(refusal, None | Some(Refusal::Abandoned | Refusal::ScriptFailed));
+    if is_refused || batch.events.is_empty() {
+        return None;
+    }
+    if let Some(error) = context.as_ref().and_then(|context| context.error()) {
+        let raw = if request.body.bytes().is_empty() { request.query() } else { request.body.bytes() };
+        batch.events = vec![Rejection::new(Fault::ScriptError, error, raw).into()];
+    }
+    Some(None)
+}
+
+/// Replaces the accepted events' records with lines in the route's format.
+fn write_lines(
+    exchange: &mut Exchange,
+    format: &Template,
+    topics: &'static Topics,
+    limit: usize,
+    outbox: &mut Outbox,
+) -> Result<(), Refusal> {
+    let (scope, limit, mut is_wanted) = (exchange.scope(), limit.saturating_add(outbox.size()), true);
+    for index in 0..scope.batch.events.len() {
+        let event = &scope.batch.events[index];
+        if event.rejection.is_some() || event.is_dropped {
+            continue;
+        }
+        if mem::replace(&mut is_wanted, format.is_per_event()) {
+            let key = event.visitor.as_deref().map_or(scope.identity.visitor.as_bytes(), str::as_bytes);
+            outbox.push(
+                event.topic.unwrap_or(&topics.accepted),
+                key,
+                format.render(&scope, scope.batch.slice(&event.json)),
+            );
+        }
+        if outbox.size() > limit {
+            return Err(Refusal::RecordsTooLarge);
+        }
+        scope.batch.events[index].is_dropped = true;
+    }
+    Ok(())
+}
+
+fn write_records(
+    exchange: &Exchange,
+    topics: &Topics,
+    access: Option<Access>,
+    limit: usize,
+    outbox: &Outbox,
+) -> Result<(), Refusal> {
     let Exchange { worker, request, identity, batch, .. } = exchange;
     let mut frame = worker.frame.borrow_mut();
     frame.set(&Envelope {
@@ -73,19 +146,12 @@ fn commit(exchange: &Exchange, topics: &Topics, access: Option<Access>, limit: u
     }
 
     let time = request.time.as_millisecond();
-    let mut writer = worker.writer.borrow_mut();
-    let committed = writer.commit(size, |commit| {
+    let fill = |commit: &mut journal::Commit| {
         for record in records() {
             frame.pieces(&record, |pieces| commit.push(record.topic, key(exchange, &record), time, pieces));
         }
-    });
-    if let Err(full) = committed {
-        static LOG: Throttle = Throttle::new();
-        if LOG.allows() {
-            tracing::warn!("answering 503, with no room for {size} bytes: {full}");
-        }
-        return Err(Refusal::JournalFull);
-    }
+    };
+    worker.store(size, fill, outbox, time)?;
     worker.count_events(batch);
     Ok(())
 }

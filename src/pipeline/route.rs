@@ -1,20 +1,19 @@
-//! A route: `[[route]]` as it is written, and as the phases use it.
+//! A route, as the phases use it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use bytes::Bytes;
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
-use hyper::{Method, StatusCode};
-use regex::bytes::Regex;
-use serde::Deserialize;
+use hyper::StatusCode;
+use hyper::header::{HeaderName, HeaderValue};
 
-use super::router::{Matcher, Pattern};
+use super::router::Matcher;
 use crate::beacon::Limits;
 use crate::beacon::identity::Mode;
+use crate::lua::{Handlers, Program, Template, Variables};
 use crate::php::Pool;
 use crate::record::Topic;
-use crate::request::normalise_path;
-use crate::units::{self, Invalid, MIB};
+use crate::request::Request;
+use crate::units::Invalid;
 
 pub struct Route {
     pub(super) matcher: Matcher,
@@ -24,11 +23,18 @@ pub struct Route {
     pub(super) headers: Vec<(HeaderName, HeaderValue)>,
     pub(super) max_body: usize,
     pub(super) gzip: bool,
+    pub(super) lua: Handlers,
+    pub(super) variables: Variables,
+    pub(super) format: Option<Template>,
+    /// Whether anything reads variables.
+    pub(super) is_scripted: bool,
 }
 
 pub enum Content {
     Beacon(Beacon),
     Gif,
+    /// The `content` handler, if there is one.
+    Lua,
     Php(&'static Pool),
     Return {
         status: StatusCode,
@@ -41,6 +47,8 @@ pub enum Content {
 pub struct Topics {
     pub accepted: Topic,
     pub rejected: Topic,
+    /// `accepted`, and those in `topic_map`.
+    pub listed: Vec<Topic>,
 }
 
 pub struct Beacon {
@@ -48,14 +56,15 @@ pub struct Beacon {
     pub visitor_field: Option<String>,
     pub topic_field: Option<String>,
     pub topic_map: HashMap<String, Topic>,
-    records_allowance: usize,
-    records_ratio: usize,
-    max_records: usize,
+    pub records_allowance: usize,
+    pub records_ratio: usize,
+    pub max_records: usize,
 }
 
 impl Beacon {
     /// Each record repeats the envelope and `common`, so a small request could otherwise make a huge commit.
-    pub fn record_limit(&self, bytes_sent: usize) -> usize {
+    pub fn record_limit(&self, request: &Request) -> usize {
+        let bytes_sent = request.query().len() + request.body.bytes().len();
         self.records_allowance.saturating_add(self.records_ratio.saturating_mul(bytes_sent)).min(self.max_records)
     }
 }
@@ -63,196 +72,22 @@ impl Beacon {
 impl Route {
     /// Each topic that the route can write, with its rejected topic and the key that names it.
     pub fn topics(&self) -> Vec<(String, &Topic, &Topic)> {
-        let Some(Topics { accepted, rejected }) = &self.topics else { return Vec::new() };
+        let Some(Topics { accepted, rejected, .. }) = &self.topics else { return Vec::new() };
         let mut topics = vec![("topic".to_owned(), accepted, rejected)];
         if let Content::Beacon(beacon) = &self.content {
             topics.extend(beacon.topic_map.values().map(|topic| ("topic_map".to_owned(), topic, rejected)));
         }
         topics
     }
-}
 
-#[derive(Clone, Copy, Deserialize, PartialEq)]
-#[serde(rename_all = "lowercase")]
-enum Kind {
-    Beacon,
-    Gif,
-    Php,
-    Return,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    #[serde(default, deserialize_with = "units::one_or_list")]
-    path: Vec<String>,
-    regex: Option<String>,
-    prefix: Option<String>,
-    #[serde(default, deserialize_with = "units::one_or_list")]
-    host: Vec<String>,
-    #[serde(default, deserialize_with = "units::one_or_list")]
-    methods: Vec<String>,
-
-    content: Kind,
-    topic: Option<Topic>,
-    rejected_topic: Option<Topic>,
-    identity: Option<Mode>,
-    #[serde(default)]
-    headers: BTreeMap<String, String>,
-    #[serde(default, deserialize_with = "units::optional_size")]
-    max_body: Option<usize>,
-
-    #[serde(default)]
-    gzip: bool,
-
-    pool: Option<String>,
-
-    status: Option<u16>,
-    body: Option<String>,
-
-    visitor_field: Option<String>,
-    topic_field: Option<String>,
-    topic_map: Option<HashMap<String, Topic>>,
-    #[serde(default, deserialize_with = "units::optional_size")]
-    max_inflated: Option<usize>,
-    max_events: Option<usize>,
-    max_depth: Option<usize>,
-    #[serde(default, deserialize_with = "units::optional_size")]
-    records_allowance: Option<usize>,
-    records_ratio: Option<usize>,
-    #[serde(default, deserialize_with = "units::optional_size")]
-    max_records: Option<usize>,
-}
-
-impl Settings {
-    pub fn build(mut self, pools: &BTreeMap<String, &'static Pool>) -> Result<Route, Invalid> {
-        let is_beacon = self.content == Kind::Beacon;
-        Invalid::unless(self.topic.is_some() || !is_beacon, "content", "a beacon route needs a `topic`")?;
-        Invalid::unless(self.topic.is_some() || self.rejected_topic.is_none(), "rejected_topic", "needs a `topic`")?;
-        let content = match self.content {
-            Kind::Beacon => Content::Beacon(self.take_beacon()?),
-            Kind::Gif => Content::Gif,
-            Kind::Php => Content::Php(self.take_pool(pools)?),
-            Kind::Return => self.take_return()?,
-        };
-        self.refuse_leftovers()?;
-        Ok(Route {
-            matcher: Matcher { hosts: self.hosts()?, methods: self.methods()?, pattern: self.pattern()? },
-            content,
-            identity: self.identity.unwrap_or(match self.content {
-                Kind::Beacon => Mode::Set,
-                Kind::Php => Mode::Read,
-                _ => Mode::Off,
-            }),
-            gzip: self.gzip,
-            headers: self.headers()?,
-            max_body: self.max_body.unwrap_or(if self.content == Kind::Php { 64 * MIB } else { MIB }),
-            topics: self.topic.map(|accepted| Topics {
-                rejected: self.rejected_topic.unwrap_or_else(|| accepted.rejected()),
-                accepted,
-            }),
-        })
-    }
-
-    fn take_beacon(&mut self) -> Result<Beacon, Invalid> {
-        Invalid::unless(self.topic_field.is_none() || self.topic_map.is_some(), "topic_field", "needs a `topic_map`")?;
-        Invalid::unless(self.topic_map.is_none() || self.topic_field.is_some(), "topic_map", "needs a `topic_field`")?;
-        let beacon = Beacon {
-            limits: Limits {
-                max_inflated: self.max_inflated.take().unwrap_or(8 * MIB),
-                max_events: self.max_events.take().unwrap_or(10_000),
-                max_depth: self.max_depth.take().unwrap_or(100),
-            },
-            visitor_field: self.visitor_field.take(),
-            topic_field: self.topic_field.take(),
-            topic_map: self.topic_map.take().unwrap_or_default(),
-            records_allowance: self.records_allowance.take().unwrap_or(MIB),
-            records_ratio: self.records_ratio.take().unwrap_or(200),
-            max_records: self.max_records.take().unwrap_or(16 * MIB),
-        };
-        Invalid::unless(beacon.limits.max_events > 0, "max_events", "must be at least 1")?;
-        // The scanner recurses, and a segment's offsets are 32 bits.
-        Invalid::unless((1..=1000).contains(&beacon.limits.max_depth), "max_depth", "must be from 1 to 1000")?;
-        Invalid::unless(beacon.max_records <= 1024 * MIB, "max_records", "must be at most 1GiB")?;
-        Ok(beacon)
-    }
-
-    fn take_pool(&mut self, pools: &BTreeMap<String, &'static Pool>) -> Result<&'static Pool, Invalid> {
-        let name = self.pool.take().ok_or_else(|| Invalid::new("content", "a PHP route needs a `pool`"))?;
-        pools.get(&name).copied().ok_or_else(|| Invalid::new("pool", format!("there is no [php.{name}]")))
-    }
-
-    fn take_return(&mut self) -> Result<Content, Invalid> {
-        let status = Some(self.status.take().unwrap_or(200)).filter(|status| (200..600).contains(status));
-        let status = status.and_then(|status| StatusCode::from_u16(status).ok());
-        let status = status.ok_or_else(|| Invalid::new("status", "must be from 200 to 599"))?;
-        // Leaked, so that workers share it without counting references.
-        Ok(Content::Return { status, body: Bytes::from_static(self.body.take().unwrap_or_default().leak().as_bytes()) })
-    }
-
-    /// The keys that the route's content did not take belong to another kind of content.
-    fn refuse_leftovers(&self) -> Result<(), Invalid> {
-        macro_rules! only_for {
-            ($content:literal: $($key:ident),*) => {$(
-                Invalid::unless(self.$key.is_none(), stringify!($key), concat!("only for content = \"", $content, "\""))?;
-            )*};
+    /// Any route may declare a variable, so this waits until all are read.
+    pub fn check_variables(&self, program: &Program) -> Result<(), Invalid> {
+        let templates = self.variables.iter().map(|(name, template)| (format!("vars.{name}"), template));
+        for (key, template) in templates.chain(self.format.iter().map(|format| ("format".to_owned(), format))) {
+            if let Some(name) = template.own_variables().find(|name| !program.variables.contains(*name)) {
+                return Err(Invalid::new(&key, format!("`${name}` is neither built in nor in any route's `vars`")));
+            }
         }
-        only_for!("php": pool);
-        only_for!("return": status, body);
-        only_for!("beacon": visitor_field, topic_field, topic_map, max_inflated, max_events, max_depth);
-        only_for!("beacon": records_allowance, records_ratio, max_records);
         Ok(())
-    }
-
-    fn pattern(&self) -> Result<Pattern, Invalid> {
-        let path = |key: &str, text: &String| {
-            let path = normalise_path(text.as_bytes()).filter(|_| !text.contains('?'));
-            path.ok_or_else(|| Invalid::new(key, format!("{text:?} must start with `/` and hold no query")))
-        };
-        match (&self.path[..], &self.regex, &self.prefix) {
-            ([_, ..], None, None) => {
-                self.path.iter().map(|p| path("path", p)).collect::<Result<_, _>>().map(Pattern::Exact)
-            }
-            ([], Some(regex), None) => Regex::new(regex).map(Pattern::Regex).map_err(|e| Invalid::new("regex", e)),
-            ([], None, Some(prefix)) => path("prefix", prefix).map(Pattern::Prefix),
-            _ => Err(Invalid::new("", "needs exactly one of `path`, `regex` and `prefix`")),
-        }
-    }
-
-    fn hosts(&self) -> Result<Vec<String>, Invalid> {
-        let host = |written: &String| {
-            let name = if written.starts_with("*.") { &written[1..] } else { written };
-            let is_name = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b));
-            let message = format!("{written:?} must be a name such as example.com or *.example.com, with no port");
-            Invalid::unless(is_name || name.starts_with('[') && name.ends_with(']'), "host", message)?;
-            Ok(name.trim_end_matches('.').to_ascii_lowercase())
-        };
-        self.host.iter().map(host).collect()
-    }
-
-    fn methods(&self) -> Result<Vec<Method>, Invalid> {
-        let method = |name: &String| name.to_ascii_uppercase().parse().map_err(|error| Invalid::new("methods", error));
-        let mut methods = self.methods.iter().map(method).collect::<Result<Vec<Method>, _>>()?;
-        if self.content == Kind::Beacon {
-            if methods.is_empty() {
-                methods = vec![Method::GET, Method::POST];
-            }
-            methods.push(Method::OPTIONS);
-        }
-        if methods.contains(&Method::GET) {
-            methods.push(Method::HEAD);
-        }
-        Ok(methods)
-    }
-
-    fn headers(&self) -> Result<Vec<(HeaderName, HeaderValue)>, Invalid> {
-        let header = |(name, value): (&String, &String)| {
-            let key = format!("headers.{name}");
-            let name = HeaderName::try_from(name).map_err(|error| Invalid::new(&key, error))?;
-            let is_framing = [CONTENT_LENGTH, TRANSFER_ENCODING, CONNECTION].contains(&name);
-            Invalid::unless(!is_framing, &key, "is the gateway's to set")?;
-            Ok((name, HeaderValue::try_from(value).map_err(|error| Invalid::new(&key, error))?))
-        };
-        self.headers.iter().map(header).collect()
     }
 }

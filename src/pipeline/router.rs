@@ -13,6 +13,8 @@ pub enum Pattern {
     Exact(Vec<Vec<u8>>),
     Regex(Regex),
     Prefix(Vec<u8>),
+    /// `@name`, which only `ngx.exec` can choose.
+    Named(Vec<u8>),
 }
 
 /// What a request must look like for a route to take it. An empty list allows anything.
@@ -21,12 +23,14 @@ pub struct Matcher {
     pub hosts: Vec<String>,
     pub methods: Vec<Method>,
     pub pattern: Pattern,
+    /// Only scripts may send requests here. Clients get 404.
+    pub is_internal: bool,
 }
 
 impl Matcher {
     fn rank(&self) -> impl Ord + use<> {
         let pattern = match &self.pattern {
-            Pattern::Exact(_) => (0, Reverse(0)),
+            Pattern::Exact(_) | Pattern::Named(_) => (0, Reverse(0)),
             Pattern::Regex(_) => (1, Reverse(0)),
             Pattern::Prefix(prefix) => (2, Reverse(prefix.len())),
         };
@@ -42,6 +46,8 @@ impl Matcher {
         };
         (self.hosts.is_empty() || self.hosts.iter().any(is_named))
             && match &self.pattern {
+                Pattern::Named(name) => request.named_route.as_deref() == Some(name),
+                _ if request.named_route.is_some() => false,
                 Pattern::Exact(paths) => paths.contains(path),
                 Pattern::Regex(regex) => regex.is_match(path),
                 Pattern::Prefix(prefix) => path.starts_with(prefix),
@@ -70,6 +76,9 @@ impl Router {
         }
         let mut refusal = Refusal::NotFound;
         for route in self.routes.iter().filter(|route| route.matcher.covers(request)) {
+            if route.matcher.is_internal && !request.is_internal {
+                break;
+            }
             if route.matcher.takes(&request.head.method) {
                 return Ok(route);
             }

@@ -54,12 +54,14 @@ impl Rig {
         let (journal, mut writers) = Journal::open(settings, 1, sinks).unwrap();
         let (writer, cursor) = (writers.remove(0), journal.new_cursors().next().unwrap());
         let settings: RouteSettings = toml::from_str("prefix = '/'\ncontent = 'gif'\ntopic = 'access'").unwrap();
-        let route = Route { content: Content::Test, ..settings.build(&Default::default()).unwrap() };
+        let mut program = crate::lua::Program::new(Default::default(), folder.path()).unwrap();
+        let route = Route { content: Content::Test, ..settings.build("", &Default::default(), &mut program).unwrap() };
         let site = Site {
             router: Router::new(vec![route]),
             identity: Default::default(),
             trusted_proxies: Vec::new(),
             body_timeout: Duration::from_secs(30),
+            program,
         };
         let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(site)), writer, 1 << 20)));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
@@ -72,10 +74,7 @@ impl Rig {
     async fn send(&self, path: &str) -> DuplexStream {
         let (mut client, server) = tokio::io::duplex(4096);
         let (worker, link) = (self.worker, Rc::new(Link::new(([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 2).into())));
-        let service = service_fn(move |request| {
-            let response = respond(worker, Request::new(request, link.clone(), &[]));
-            async { Ok::<_, std::convert::Infallible>(response.await) }
-        });
+        let service = service_fn(move |request| respond(worker, Request::new(request, link.clone(), &[]), None));
         spawn_local(http1::Builder::new().serve_connection(TokioIo::new(server), service));
         client.write_all(format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();
         client

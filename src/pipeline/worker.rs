@@ -1,6 +1,6 @@
 //! What one worker's requests share. Nothing in it is locked.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -10,8 +10,9 @@ use ipnet::IpNet;
 use super::Router;
 use crate::beacon::Batch;
 use crate::beacon::identity::{self, Cookies};
-use crate::journal::Writer;
-use crate::metrics::{Metric, Tally};
+use crate::journal::{Commit, Writer};
+use crate::lua::{Outbox, Program, Runtime};
+use crate::metrics::{Metric, Tally, Throttle};
 use crate::record::{Fault, Frame};
 use crate::request::{Buffers, Refusal};
 
@@ -26,6 +27,7 @@ pub struct Site {
     pub identity: identity::Settings,
     pub trusted_proxies: Vec<IpNet>,
     pub body_timeout: Duration,
+    pub program: Program,
 }
 
 pub struct Worker {
@@ -35,6 +37,8 @@ pub struct Worker {
     pub is_draining: Cell<bool>,
     pub in_flight: Cell<usize>,
     pub writer: RefCell<Writer>,
+    /// Absent if the config has no Lua.
+    pub lua: OnceCell<&'static Runtime>,
     pub(super) cookies: Cookies,
     pub(super) frame: RefCell<Frame>,
     requests: [Tally; 5],
@@ -51,6 +55,7 @@ impl Worker {
             is_draining: Cell::new(false),
             in_flight: Cell::new(0),
             writer: RefCell::new(writer),
+            lua: OnceCell::new(),
             cookies: Cookies::new(site.identity.clone()),
             frame: RefCell::default(),
             requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| REQUESTS.labelled("status", class)),
@@ -58,6 +63,47 @@ impl Worker {
             accepted: ACCEPTED.tally(),
             rejected: Fault::ALL.map(|fault| REJECTED.labelled("reason", fault.code())),
         }
+    }
+
+    /// Runs the scripts' `init`. `place` is this worker's number, and how many there are.
+    pub fn start_lua(&'static self, place: (usize, usize)) -> anyhow::Result<()> {
+        if !self.site.program.is_empty() {
+            let _ = self.lua.set(Runtime::start(&self.site.program, self, place)?);
+        }
+        Ok(())
+    }
+
+    pub(super) fn lua(&self) -> &'static Runtime {
+        self.lua.get().expect("a config with handlers has a runtime")
+    }
+
+    /// Commits what `fill` pushes, which takes `size` bytes, and the outbox: all or nothing.
+    pub(super) fn store(
+        &self,
+        size: usize,
+        fill: impl FnOnce(&mut Commit),
+        outbox: &Outbox,
+        time: i64,
+    ) -> Result<(), Refusal> {
+        let size = size + outbox.size();
+        if size == 0 {
+            return Ok(());
+        }
+        let committed = self.writer.borrow_mut().commit(size, |commit| {
+            fill(commit);
+            outbox.entries(time).for_each(|entry| commit.push(entry.topic, entry.key, time, &[entry.payload]));
+        });
+        if let Err(full) = committed {
+            static LOG: Throttle = Throttle::new();
+            if LOG.allows() {
+                tracing::warn!("answering 503, with no room for {size} bytes: {full}");
+            }
+            return Err(Refusal::JournalFull);
+        }
+        if outbox.size() > 0 {
+            self.accepted.add(outbox.entries(time).len());
+        }
+        Ok(())
     }
 
     /// Counts a request that has ended.
@@ -70,6 +116,6 @@ impl Worker {
     pub(super) fn count_events(&self, batch: &Batch) {
         let rejections = batch.events.iter().filter_map(|event| event.rejection.as_ref());
         let rejected = rejections.inspect(|rejection| self.rejected[rejection.fault as usize].add(1)).count();
-        self.accepted.add(batch.events.len() - rejected);
+        self.accepted.add(batch.events.iter().filter(|event| !event.is_dropped).count() - rejected);
     }
 }

@@ -16,10 +16,12 @@ pub enum Fault {
     InvalidJson,
     InvalidUtf8,
     NotAnObject,
+    ScriptError,
 }
 
 impl Fault {
-    pub const ALL: [Self; 4] = [Self::InvalidGzip, Self::InvalidJson, Self::InvalidUtf8, Self::NotAnObject];
+    pub const ALL: [Self; 5] =
+        [Self::InvalidGzip, Self::InvalidJson, Self::InvalidUtf8, Self::NotAnObject, Self::ScriptError];
 
     pub fn code(self) -> &'static str {
         match self {
@@ -27,6 +29,7 @@ impl Fault {
             Self::InvalidJson => "invalid_json",
             Self::InvalidUtf8 => "invalid_utf8",
             Self::NotAnObject => "not_an_object",
+            Self::ScriptError => "script_error",
         }
     }
 }

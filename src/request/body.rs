@@ -20,6 +20,7 @@ pub struct BodyLimits {
     pub timeout: Duration,
 }
 
+#[derive(Default)]
 pub struct Body {
     /// Absent once the body has been read to its end.
     incoming: Option<Incoming>,
@@ -31,6 +32,10 @@ pub struct Body {
 impl Body {
     pub fn new(incoming: Incoming) -> Self {
         Self { incoming: (!incoming.is_end_stream()).then_some(incoming), bytes: Bytes::new(), file: None, hold: None }
+    }
+
+    pub fn replace(&mut self, bytes: Bytes) {
+        (self.bytes, self.file) = (bytes, None);
     }
 
     /// Whether the client may still be sending, so that the connection cannot carry another request.
@@ -57,7 +62,12 @@ impl Body {
     }
 
     pub async fn read(&mut self, limits: BodyLimits, buffers: &Rc<Buffers>) -> Result<(), Refusal> {
-        let Some(incoming) = &mut self.incoming else { return Ok(()) };
+        let Some(incoming) = &mut self.incoming else {
+            // It may have been read for a route with other limits, which then redirected.
+            let fits =
+                self.length() <= limits.max_body as u64 && (self.file.is_none() || limits.in_memory < usize::MAX);
+            return if fits { Ok(()) } else { Err(Refusal::BodyTooLarge) };
+        };
         // Checked before the first read, which is what sends `100 Continue`.
         if incoming.size_hint().lower() > limits.max_body as u64 {
             return Err(Refusal::BodyTooLarge);

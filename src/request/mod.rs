@@ -14,8 +14,11 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
 use hyper::body::Incoming;
-use hyper::header::{AsHeaderName, HOST};
+use hyper::header::{AUTHORIZATION, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
 use ipnet::IpNet;
 use jiff::Timestamp;
@@ -42,6 +45,20 @@ pub struct Request {
     is_proxied: bool,
     pub body: Body,
     pub link: Rc<Link>,
+    /// How many subrequests deep this one is.
+    pub depth: u8,
+    /// A script made this request, or redirected it.
+    pub is_internal: bool,
+    /// The `@name` of the route that a script has chosen.
+    pub named_route: Option<Box<[u8]>>,
+    /// A script has changed the query or the body.
+    pub is_edited: bool,
+    /// In place of the one that was sent.
+    query: Option<Box<[u8]>>,
+}
+
+fn new_id(time: Timestamp) -> Uuid {
+    uuid::Builder::from_unix_timestamp_millis(time.as_millisecond() as u64, &rand::random()).into_uuid()
 }
 
 impl Request {
@@ -49,7 +66,7 @@ impl Request {
         let (head, body) = request.into_parts();
         let time = Timestamp::now();
         Self {
-            id: uuid::Builder::from_unix_timestamp_millis(time.as_millisecond() as u64, &rand::random()).into_uuid(),
+            id: new_id(time),
             time,
             started: link.activity().1,
             path: normalise_path(head.uri.path().as_bytes()).unwrap_or_default(),
@@ -58,7 +75,50 @@ impl Request {
             body: Body::new(body),
             head,
             link,
+            depth: 0,
+            is_internal: false,
+            named_route: None,
+            is_edited: false,
+            query: None,
         }
+    }
+
+    /// The same client's request for another path, with no body.
+    pub fn subrequest(&self, path: Vec<u8>, query: &[u8]) -> Self {
+        Self {
+            id: new_id(self.time),
+            head: self.head.clone(),
+            path,
+            body: Body::default(),
+            // Its reply must not make the real connection look idle.
+            link: Rc::new(Link::new(self.link.peer, self.link.local)),
+            depth: self.depth + 1,
+            is_internal: true,
+            named_route: None,
+            query: Some(query.into()),
+            ..*self
+        }
+    }
+
+    pub fn set_query(&mut self, query: &[u8]) {
+        (self.query, self.is_edited) = (Some(query.into()), true);
+    }
+
+    pub fn set_body(&mut self, bytes: Bytes) {
+        self.head.headers.remove(TRANSFER_ENCODING);
+        if !bytes.is_empty() || self.head.headers.contains_key(CONTENT_LENGTH) {
+            self.head.headers.insert(CONTENT_LENGTH, bytes.len().into());
+        }
+        self.body.replace(bytes);
+        self.is_edited = true;
+    }
+
+    /// The user that an `Authorization: Basic` header names. Nothing has checked the password.
+    pub fn basic_user(&self) -> Option<Vec<u8>> {
+        let (scheme, credentials) = self.header(AUTHORIZATION).split_at_checked("Basic ".len())?;
+        let mut pair = BASE64_STANDARD.decode(credentials).ok().filter(|_| scheme.eq_ignore_ascii_case(b"Basic "))?;
+        pair.truncate(memchr::memchr(b':', &pair)?);
+        Some(pair)
     }
 
     /// A header's first value, or nothing.
@@ -100,7 +160,7 @@ impl Request {
     }
 
     pub fn query(&self) -> &[u8] {
-        self.head.uri.query().unwrap_or_default().as_bytes()
+        self.query.as_deref().unwrap_or_else(|| self.head.uri.query().unwrap_or_default().as_bytes())
     }
 
     /// The host that the request names, without port or final dot, in the client's own case.

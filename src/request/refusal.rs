@@ -32,7 +32,7 @@ refusals! {
     Malformed = 400, "malformed", "The request is not valid HTTP.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
     Forbidden = 403, "forbidden", "Forbidden.";
-    NotFound = 404, "not_found", "Not found.";
+    NotFound = 404, "not_found", "404 Not Found";
     MethodNotAllowed = 405, "method_not_allowed", "This path does not take that method.";
     HeadTimeout = 408, "head_timeout", "The request's head took longer than head_timeout.";
     BodyTimeout = 408, "body_timeout", "The request's body took longer than body_timeout.";
@@ -46,6 +46,8 @@ refusals! {
     UriTooLong = 414, "uri_too_long", "The request line is longer than max_head.";
     HeadTooLarge = 431, "head_too_large", "The request's head is larger than max_head.";
     InternalError = 500, "internal_error", "The gateway failed to handle this request.";
+    ScriptFailed = 500, "script_failed", "500 Internal Server Error: a Lua script failed.";
+    RedirectLoop = 500, "redirect_loop", "500 Internal Server Error: scripts redirected this request in a loop.";
     PhpFailed = 502, "php_failed", "PHP did not complete its reply.";
     PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";
     PhpQueueTimeout = 503, "php_queue_timeout", "No PHP worker came free within queue_timeout. Retry later.";

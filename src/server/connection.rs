@@ -1,6 +1,5 @@
 //! Serves one connection, from its first byte to a close that lets the client read the last reply.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
@@ -38,9 +37,7 @@ pub async fn serve(host: &'static Host, stream: TcpStream, watch: &Rc<Watch>) {
     let service = service_fn(|request| {
         watch.head_hold.take();
         watch.link.mark_busy();
-        let response =
-            pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.trusted_proxies));
-        async { Ok::<_, Infallible>(response.await) }
+        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.trusted_proxies), None)
     });
 
     let ending = loop {

@@ -57,6 +57,8 @@ impl Watch {
         let (activity, since) = self.link.activity();
         let age = now - since;
         match activity {
+            // hyper may still hold part of a reply whose body it has taken.
+            _ if self.is_about_to_write.get() => None,
             Activity::Busy => None,
             Activity::Head => (age >= settings.head_timeout).then_some(Order::Refuse(Refusal::HeadTimeout)),
             Activity::New if age >= settings.head_timeout => Some(Order::Close),

@@ -33,11 +33,12 @@ pub struct Server {
 
 impl Server {
     /// Starts a worker for each writer.
-    pub fn start(settings: Settings, site: Site, writers: Vec<Writer>) -> io::Result<Self> {
+    pub fn start(settings: Settings, site: Site, writers: Vec<Writer>) -> anyhow::Result<Self> {
         let (settings, site) = (&*Box::leak(Box::new(fit_file_limit(settings))), &*Box::leak(Box::new(site)));
         crate::request::allow_temp_files(settings.max_temp_files);
-        let started = writers.into_iter().map(|writer| worker::start(settings, site, writer));
-        let (doors, workers) = started.collect::<io::Result<(Vec<_>, _)>>()?;
+        let started =
+            writers.into_iter().enumerate().map(|(number, writer)| worker::start(settings, site, number, writer));
+        let (doors, workers) = started.collect::<anyhow::Result<(Vec<_>, _)>>()?;
         Ok(Self { doors: doors.into(), workers, accepting: watch::Sender::new(()) })
     }
 

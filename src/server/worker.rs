@@ -1,12 +1,12 @@
 //! A worker's thread: a runtime of its own, which serves the connections that it is handed.
 
-use std::io;
 use std::net::{SocketAddr, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use anyhow::Context;
 use hyper::server::conn::http1;
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
@@ -21,6 +21,7 @@ use crate::request::{Link, Refusal};
 const OPEN: Metric = Metric::new("connections", "Open client connections.");
 const EVICTED: Metric = Metric::new("connections_evicted_total", "Connections closed to make room for a new one.");
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
+const LEAST_FOR_TIMERS: Duration = Duration::from_secs(1);
 const HANDOVER_QUEUE: usize = 256;
 
 /// The acceptor's handle to a worker. Closing `connections` starts the worker's drain.
@@ -41,7 +42,12 @@ pub struct Host {
     evicted: Tally,
 }
 
-pub fn start(settings: &'static Settings, site: &'static Site, writer: Writer) -> io::Result<(Door, JoinHandle<()>)> {
+pub fn start(
+    settings: &'static Settings,
+    site: &'static Site,
+    number: usize,
+    writer: Writer,
+) -> anyhow::Result<(Door, JoinHandle<()>)> {
     let (sender, receiver) = mpsc::channel(HANDOVER_QUEUE);
     let door = Door { connections: sender, load: Arc::default() };
     let load = door.load.clone();
@@ -57,12 +63,17 @@ pub fn start(settings: &'static Settings, site: &'static Site, writer: Writer) -
             open: OPEN.tally(),
             evicted: EVICTED.tally(),
         }));
-        let _ = ready.send(());
+        let work = async {
+            let started = host.pipeline.start_lua((number, settings.workers));
+            if started.is_ok() & ready.send(started).is_ok() {
+                host.run(receiver).await;
+            }
+        };
         // Dropping the set ends the requests that outlasted the drain, and they still commit their records.
-        LocalSet::new().block_on(&runtime, host.run(receiver));
+        LocalSet::new().block_on(&runtime, work);
         host.pipeline.writer.borrow_mut().seal();
     })?;
-    is_ready.recv().map_err(|_| io::Error::other("a worker failed to start"))?;
+    is_ready.recv().context("a worker failed to start")??;
     Ok((door, thread))
 }
 
@@ -70,8 +81,11 @@ impl Host {
     async fn run(&'static self, mut arrivals: mpsc::Receiver<(TcpStream, SocketAddr)>) {
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+        let mut seconds = tokio::time::interval(Duration::from_secs(1));
+        let lua = self.pipeline.lua.get();
         loop {
             tokio::select! {
+                _ = seconds.tick(), if lua.is_some() => lua.iter().for_each(|lua| lua.tick()),
                 arrival = arrivals.recv() => match arrival {
                     Some((stream, peer)) => self.admit(stream, peer),
                     None => break,
@@ -87,6 +101,9 @@ impl Host {
         {
             sweeps.tick().await;
             self.connections.sweep(self.settings, Some(start));
+        }
+        if let Some(lua) = lua {
+            lua.exit(self.settings.drain_timeout.saturating_sub(start.elapsed()).max(LEAST_FOR_TIMERS)).await;
         }
     }
 

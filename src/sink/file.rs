@@ -155,10 +155,15 @@ impl Sink for Files {
     fn send(&mut self, entry: Entry) {
         let index = self.output_for(entry.topic, entry.time);
         let lines = &mut self.outputs[index].lines;
-        lines.extend_from_slice(entry.payload);
+        // A script's payload, or a `format` with no escaping, may hold a line end.
+        let line = match memchr::memchr(b'\n', entry.payload) {
+            Some(_) => crate::record::saved::line(entry.topic, entry.key, entry.time, entry.payload),
+            None => entry.payload.into(),
+        };
+        lines.extend_from_slice(&line);
         lines.push(b'\n');
-        self.buffered += entry.payload.len() + 1;
-        self.sent += entry.payload.len() as u64 + 1;
+        self.buffered += line.len() + 1;
+        self.sent += line.len() as u64 + 1;
     }
 
     fn mark(&self) -> u64 {

@@ -66,6 +66,10 @@ impl Settings {
         Self { subscription, kind, rejected_topics, aside: None }
     }
 
+    pub fn is_kafka(&self) -> bool {
+        matches!(self.kind, Kind::Kafka(_))
+    }
+
     fn open(&self) -> anyhow::Result<Box<dyn Sink>> {
         Ok(match &self.kind {
             Kind::Aside(settings) => Box::new(aside::Aside::open(settings)?),

@@ -14,8 +14,8 @@ use tokio::task::JoinHandle;
 
 use super::scaling::{Census, Goal};
 use super::{Line, Pid, Process, Stage, State};
+use crate::metrics::printable;
 use crate::php::Pool;
-use crate::php::log::printable;
 use crate::php::settings::{Backend, Processes};
 use crate::php::warden::{News, Order, Warden};
 use crate::unread::unread_bytes;

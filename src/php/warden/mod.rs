@@ -26,8 +26,8 @@ use tokio::process::{Child, ChildStderr, Command};
 
 pub use process::run;
 
+use super::Pool;
 use super::pool::Pid;
-use super::{Pool, log};
 use crate::account::Account;
 use crate::channel::Channel;
 
@@ -134,7 +134,8 @@ impl Warden {
 /// Every PHP process of the pool has this pipe for its stderr.
 async fn relay_errors(pool: &Pool, errors: ChildStderr) {
     let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-    while let Ok(1..) = (&mut errors).take(log::MAX_LINE as u64).read_until(b'\n', &mut line).await {
+    while let Ok(1..) = (&mut errors).take(crate::metrics::RateLog::MAX_LINE as u64).read_until(b'\n', &mut line).await
+    {
         pool.log.write(&line);
         line.clear();
     }

@@ -1,0 +1,42 @@
+-- Makes a new Lua state look like OpenResty's, and returns the functions that Rust calls.
+local current = require "gateway.current"
+local host = require "gateway.host"
+local scheduler = require "gateway.scheduler"
+
+-- luacheck: globals ngx print coroutine table os package
+ngx = require "gateway.ngx"
+package.loaded.ngx = ngx
+print = function(...) ngx.log(ngx.NOTICE, ...) end
+for name, replacement in pairs(scheduler.coroutine) do coroutine[name] = replacement end
+-- It would end every worker's requests, not one process's.
+os.exit = current.missing "os.exit"
+
+-- What resty.core would put in place is there already.
+table.insert(package.loaders, 1, function(name)
+    if name ~= "resty.core" and not name:find("^resty%.core%.") then return nil end
+    return function()
+        local base = { version = "0.1.25", new_tab = require "table.new", clear_tab = require "table.clear" }
+        return setmetatable(base, { __index = function(_, key) current.missing(name .. "." .. key)() end })
+    end
+end)
+table.insert(package.loaders, function(name) return host.fallback[name] end)
+
+for _, name in ipairs { "clone", "isarray", "isempty", "nkeys" } do table[name] = host.fallback["table." .. name]() end
+-- OpenResty's own settings.
+jit.opt.start("maxtrace=8000", "maxrecord=16000", "minstitch=3", "maxmcode=40960")
+
+local pool = require "gateway.ngx.pool"
+local timer = require "gateway.ngx.timer"
+local chunks, TIMER = host.chunks, #current.phases
+
+return {
+    run = function(id, phase, number)
+        return scheduler.run(id, phase, phase == TIMER and timer.take(number) or chunks[number])
+    end,
+    resume = scheduler.resume,
+    finish = scheduler.finish,
+    tick = function()
+        pool.sweep()
+        return 0
+    end,
+}

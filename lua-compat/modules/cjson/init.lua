@@ -1,0 +1,2 @@
+-- JSON, as OpenResty's cjson writes and reads it.
+return require "gateway.cjson"(false)

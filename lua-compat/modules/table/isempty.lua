@@ -1,0 +1,4 @@
+-- Whether a table has no key.
+return function(items)
+    return next(items) == nil
+end

@@ -1,0 +1,58 @@
+-- Ends a handler early: `ngx.exit`, `ngx.redirect` and `ngx.exec`.
+local args = require "gateway.ngx.args"
+local current = require "gateway.current"
+local native = require "gateway.native"
+local scheduler = require "gateway.scheduler"
+
+local need, check, raise, PRODUCING = current.need, current.check, current.raise, current.PRODUCING
+
+local EXITING = current.set_of "rewrite access content header_filter timer"
+local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
+
+local api = {}
+
+function api.exit(status)
+    status = current.number_argument(status, 1, "exit")
+    local task = need(EXITING)
+    -- A header filter cannot yield, so there the call returns, and takes effect when the handler does.
+    if ngx.get_phase() == "header_filter" then
+        task.exit = status
+        return
+    end
+    if task.has_output and status >= 300 and status ~= 408 and status ~= 444 and status ~= 499 then
+        if status ~= ngx.status then
+            ngx.log(ngx.ERR, "attempt to set status ", status, " via ngx.exit after sending out the response status ",
+                ngx.status)
+        end
+        status = 200
+    end
+    scheduler.signal(scheduler.EXIT, status)
+end
+
+function api.redirect(target, status)
+    target, status = current.string_argument(target, 1, "redirect"), status or 302
+    if not REDIRECTS[status] then
+        raise("only ngx.HTTP_MOVED_TEMPORARILY, ngx.HTTP_MOVED_PERMANENTLY, ngx.HTTP_PERMANENT_REDIRECT, "
+            .. "ngx.HTTP_SEE_OTHER, and ngx.HTTP_TEMPORARY_REDIRECT are allowed")
+    end
+    if need(PRODUCING).has_output then raise "attempt to call ngx.redirect after sending out the headers" end
+    local unsafe = target:match "[%z\1-\8\10-\31\127]"
+    if unsafe then raise(('unsafe byte "0x%02x" in redirect uri'):format(unsafe:byte())) end
+    ngx.header.location = target
+    scheduler.signal(scheduler.EXIT, status)
+end
+
+function api.exec(target, more)
+    target = current.string_argument(target, 1, "exec")
+    if target == "" then raise "The uri argument is empty" end
+    local task = need(PRODUCING)
+    if task.has_output then raise "attempt to call ngx.exec after sending out response headers" end
+    local path, query = args.split_target(target, more ~= nil and args.query(more, 2, "exec"))
+    check(native.set_path(path, nil, 1))
+    -- A named route keeps the request's path and query.
+    if path:sub(1, 1) ~= "@" then check(native.set_variable("args", query, 1)) end
+    task.ctx, task.events = nil, nil
+    scheduler.signal(scheduler.REDIRECTED)
+end
+
+return { api = api }

@@ -1,0 +1,86 @@
+-- The headers of the request and of the reply: `ngx.header`, `ngx.resp`, and what `ngx.req` needs.
+local args = require "gateway.ngx.args"
+local current = require "gateway.current"
+local native = require "gateway.native"
+local output = require "gateway.ngx.output"
+
+local need, check, REQUEST = current.need, current.check, current.REQUEST
+local text, set_header, type, tostring = native.text, native.set_header, type, tostring
+
+local REPLY = 1
+local REMOVE, REPLACE, ADD = 0, 1, 2
+
+local headers = { REQUEST = 0 }
+
+local function normalise(name)
+    return (name:lower():gsub("_", "-"))
+end
+
+local ANY_SPELLING = {
+    __index = function(fields, name) return type(name) == "string" and rawget(fields, normalise(name)) or nil end,
+}
+
+-- Of a list of values, nginx keeps only the last for these.
+local SINGLE = {}
+for name in ([[host user-agent referer content-type content-length range authorization connection keep-alive expect
+    server date content-encoding location refresh last-modified content-range accept-ranges www-authenticate expires
+    etag if-modified-since if-none-match x-real-ip]]):gmatch "%S+" do
+    SINGLE[name] = true
+end
+
+-- The usual spelling of a name. The one that was sent is not kept.
+function headers.capitalise(name)
+    return (name:gsub("%f[%w]%l", string.upper))
+end
+
+function headers.all(side, limit, is_raw)
+    local count, fields = check(native.get_headers(nil, nil, side)) / 2, {}
+    limit = limit or 100
+    local is_cut = limit > 0 and count > limit
+    for index = 1, is_cut and limit or count do
+        local name = text(2 * index - 1)
+        args.add(fields, is_raw and headers.capitalise(name) or name, text(2 * index))
+    end
+    if not is_raw then setmetatable(fields, ANY_SPELLING) end
+    if is_cut then return fields, "truncated" end
+    return fields
+end
+
+function headers.set(side, name, value)
+    if type(value) ~= "table" then
+        value = value ~= nil and tostring(value) or ""
+        return check(set_header(name, value, side, value == "" and REMOVE or REPLACE))
+    end
+    check(set_header(name, nil, side, REMOVE))
+    local action = SINGLE[normalise(name)] and REPLACE or ADD
+    for _, each in ipairs(value) do check(set_header(name, tostring(each), side, action)) end
+end
+
+local header = setmetatable({}, {
+    __index = function(_, name)
+        need(REQUEST)
+        local count = check(native.get_header(tostring(name), nil, REPLY))
+        if count < 2 then return count == 1 and text(1) or nil end
+        local values = {}
+        for index = 1, count do values[index] = text(index) end
+        return values
+    end,
+    __newindex = function(_, name, value)
+        if output.has_sent_headers(need(REQUEST)) then
+            return ngx.log(ngx.ERR, "attempt to set ngx.header.HEADER after sending out response headers")
+        end
+        headers.set(REPLY, tostring(name), value)
+    end,
+})
+
+headers.api = {
+    header = header,
+    resp = {
+        get_headers = function(limit, is_raw)
+            need(REQUEST)
+            return headers.all(REPLY, limit, is_raw)
+        end,
+    },
+}
+
+return headers

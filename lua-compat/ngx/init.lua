@@ -1,0 +1,93 @@
+-- The `ngx` table: its constants, its fields that belong to the request, and the functions of the other files.
+local current = require "gateway.current"
+local host = require "gateway.host"
+local native = require "gateway.native"
+
+local need, check, REQUEST = current.need, current.check, current.REQUEST
+
+local ngx = {
+    OK = 0, ERROR = -1, AGAIN = -2, DONE = -4, DECLINED = -5, null = host.cjson.null,
+    STDERR = 0, EMERG = 1, ALERT = 2, CRIT = 3, ERR = 4, WARN = 5, NOTICE = 6, INFO = 7, DEBUG = 8,
+}
+
+for name, number in pairs(require("gateway.ngx.req").METHODS) do ngx["HTTP_" .. name] = number end
+for name, status in pairs {
+    CONTINUE = 100, SWITCHING_PROTOCOLS = 101, OK = 200, CREATED = 201, ACCEPTED = 202, NO_CONTENT = 204,
+    PARTIAL_CONTENT = 206, SPECIAL_RESPONSE = 300, MOVED_PERMANENTLY = 301, MOVED_TEMPORARILY = 302, SEE_OTHER = 303,
+    NOT_MODIFIED = 304, TEMPORARY_REDIRECT = 307, PERMANENT_REDIRECT = 308, BAD_REQUEST = 400, UNAUTHORIZED = 401,
+    PAYMENT_REQUIRED = 402, FORBIDDEN = 403, NOT_FOUND = 404, NOT_ALLOWED = 405, NOT_ACCEPTABLE = 406,
+    REQUEST_TIMEOUT = 408, CONFLICT = 409, GONE = 410, UPGRADE_REQUIRED = 426, TOO_MANY_REQUESTS = 429, CLOSE = 444,
+    ILLEGAL = 451, INTERNAL_SERVER_ERROR = 500, NOT_IMPLEMENTED = 501, METHOD_NOT_IMPLEMENTED = 501,
+    BAD_GATEWAY = 502, SERVICE_UNAVAILABLE = 503, GATEWAY_TIMEOUT = 504, VERSION_NOT_SUPPORTED = 505,
+    INSUFFICIENT_STORAGE = 507,
+} do
+    ngx["HTTP_" .. name] = status
+end
+
+for _, part in ipairs {
+    "args", "capture", "control", "headers", "output", "re", "req", "shared", "socket", "text", "thread", "time",
+    "timer", "var",
+} do
+    for name, value in pairs(require("gateway.ngx." .. part).api) do ngx[name] = value end
+end
+
+ngx.on_abort = current.missing "ngx.on_abort"
+
+function ngx.get_phase()
+    return current.phases[current.phase]
+end
+
+-- Libraries compare these versions to choose their features, so they are those of the API that is provided.
+ngx.config = {
+    subsystem = "http", debug = false, nginx_version = 1022001, ngx_lua_version = 10023,
+    prefix = function() return host.prefix end,
+    nginx_configure = function() return "" end,
+}
+
+ngx.worker = {
+    id = function() return host.worker end,
+    count = function() return host.workers end,
+    pid = function() return host.pid end,
+    pids = function() return { host.pid } end,
+    exiting = function() return native.is_exiting() == 1 end,
+}
+
+local WITH_CTX = current.set_of "init_worker rewrite access content header_filter body_filter log timer"
+local has_sent_headers = require("gateway.ngx.output").has_sent_headers
+
+local getters = {
+    ctx = function()
+        local task = need(WITH_CTX)
+        task.ctx = task.ctx or {}
+        return task.ctx
+    end,
+    status = function()
+        need(REQUEST)
+        return check(native.get_status())
+    end,
+    headers_sent = function() return has_sent_headers(need(REQUEST)) end,
+    is_subrequest = function()
+        need(REQUEST)
+        check(native.request_facts())
+        return native.number(2) > 0
+    end,
+}
+
+return setmetatable(ngx, {
+    __index = function(_, name)
+        local get = getters[name]
+        if get then return get() end
+    end,
+    __newindex = function(_, name, value)
+        if name == "ctx" then
+            if type(value) ~= "table" then current.raise("ctx should be a table while getting a " .. type(value)) end
+            need(WITH_CTX).ctx = value
+        elseif name ~= "status" then
+            rawset(ngx, name, value)
+        elseif has_sent_headers(need(REQUEST)) then
+            ngx.log(ngx.ERR, "attempt to set ngx.status after sending out response headers")
+        else
+            check(native.set_status(nil, nil, current.number_argument(value, 3, "__newindex")))
+        end
+    end,
+})

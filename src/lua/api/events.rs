@@ -1,0 +1,96 @@
+//! A request's events, and what scripts send to the journal.
+
+use super::{Call, DONE, Outcome};
+use crate::beacon::Event;
+use crate::lua::{Outbox, Program, Scope};
+use crate::record::Topic;
+use crate::units::{KIB, MIB};
+
+const MAX_OUTBOX: usize = 16 * MIB;
+const MAX_KEY: usize = KIB / 4;
+
+fn event<'a>(scope: &'a mut Scope, index: f64) -> Result<&'a mut Event, String> {
+    scope.batch.events.get_mut(index as usize).ok_or_else(|| "the event has been committed".into())
+}
+
+fn listed(name: &[u8], mut topics: impl Iterator<Item = &'static Topic>) -> Result<&'static Topic, String> {
+    let found = topics.find(|topic| topic.as_bytes() == name);
+    found.ok_or_else(|| format!("topic \"{}\" is not listed in lua.topics", name.escape_ascii()))
+}
+
+pub fn event_count(call: &mut Call) -> Outcome {
+    Ok(call.request()?.0.batch.events.len() as f64)
+}
+
+/// The event's JSON, its batch's `common` and the request's `params`. Nothing for one that is rejected or dropped.
+pub fn get_event(call: &mut Call) -> Outcome {
+    let index = call.numbers[0] as usize;
+    let (Scope { batch, .. }, results) = call.request()?;
+    let Some(event) = batch.events.get(index).filter(|event| event.rejection.is_none() && !event.is_dropped) else {
+        return DONE;
+    };
+    Ok([&event.json, &event.common, &batch.params].into_iter().fold(0.0, |_, range| results.push(batch.slice(range))))
+}
+
+/// Of one event, or of all that have none of their own if the number is negative.
+pub fn set_extra(call: &mut Call) -> Outcome {
+    let (extra, index) = (String::from_utf8_lossy(call.text[0]).into(), call.numbers[0]);
+    let scope = call.request()?.0;
+    if index < 0.0 {
+        scope.batch.extra = extra
+    } else {
+        event(scope, index)?.extra = extra
+    }
+    DONE
+}
+
+pub fn set_topic(call: &mut Call) -> Outcome {
+    let (name, index, program) = (call.text[0], call.numbers[0], call.runtime.program);
+    let scope = call.request()?.0;
+    event(scope, index)?.topic = Some(listed(name, scope.topics.iter().chain(&program.settings.topics))?);
+    DONE
+}
+
+pub fn drop_event(call: &mut Call) -> Outcome {
+    let index = call.numbers[0];
+    event(call.request()?.0, index)?.is_dropped = true;
+    DONE
+}
+
+pub fn set_user(call: &mut Call) -> Outcome {
+    let user = call.text[0].into();
+    call.request()?.0.identity.user = user;
+    DONE
+}
+
+fn kafka_topic(name: &[u8], program: &'static Program) -> Result<&'static Topic, String> {
+    let taken = program.kafka_topics.as_ref().ok_or("no Kafka sink is configured")?;
+    let topic = listed(name, program.settings.topics.iter())?;
+    if taken.contains(topic) { Ok(topic) } else { Err(format!("no Kafka sink takes the topic \"{topic}\"")) }
+}
+
+pub fn check_kafka_topic(call: &mut Call) -> Outcome {
+    kafka_topic(call.text[0], call.runtime.program).and(DONE)
+}
+
+/// The first string is the topic and then the key, cut at the first number. The second number asks for Kafka.
+pub fn emit(call: &mut Call) -> Outcome {
+    let ((topic, key), program) = (call.text[0].split_at(call.numbers[0] as usize), call.runtime.program);
+    let topic = if call.numbers[1] == 0.0 {
+        listed(topic, program.settings.topics.iter())
+    } else {
+        kafka_topic(topic, program)
+    }?;
+    if key.len() > MAX_KEY {
+        return Err(format!("the key is longer than {MAX_KEY} bytes"));
+    }
+
+    let mut own = Outbox::default();
+    let outbox = call.scope.as_mut().map_or(&mut own, |scope| &mut scope.context.outbox);
+    if outbox.size() + call.text[1].len() > MAX_OUTBOX {
+        return Err("a request may send at most 16 MiB".into());
+    }
+    outbox.push(topic, key, call.text[1].into());
+    // A timer has no request whose commit it could join.
+    if own.size() == 0 || call.runtime.services.commit(&own) { DONE } else { Err("the journal is full".into()) }
+}

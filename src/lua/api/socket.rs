@@ -1,0 +1,129 @@
+//! The sockets under cosockets. No call blocks: one that would returns -1, and the script then waits on `ready`.
+//! The first number is the socket. Buffering and pooling are in Lua.
+#![allow(unsafe_code)]
+
+use std::collections::HashMap;
+use std::io::{self, Read};
+use std::net::{IpAddr, SocketAddr};
+use std::rc::Rc;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use socket2::{SockAddr, Socket, Type};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::time::duration;
+use super::{Call, DONE, Outcome};
+
+const WOULD_BLOCK: Outcome = Ok(-1.0);
+const MAX_SOCKETS: usize = 4096;
+
+#[derive(Default)]
+pub struct Sockets {
+    open: HashMap<u64, Rc<AsyncFd<Socket>>>,
+    last: u64,
+}
+
+/// In OpenResty's words: the system's own, in lower case.
+fn describe(error: impl Into<io::Error>) -> String {
+    let text = error.into().to_string().to_lowercase();
+    text.split(" (os error").next().unwrap_or_default().into()
+}
+
+fn socket(call: &Call) -> Result<Rc<AsyncFd<Socket>>, String> {
+    Ok(call.runtime.state.borrow().sockets.open.get(&(call.numbers[0] as u64)).ok_or("closed")?.clone())
+}
+
+fn unless_blocked(result: io::Result<usize>) -> Outcome {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::WouldBlock => WOULD_BLOCK,
+        result => result.map(|length| length as f64).map_err(describe),
+    }
+}
+
+/// Waits for a name's address, by the system's resolver, for up to the first number of seconds.
+pub fn resolve(call: &mut Call) -> Outcome {
+    let (name, timeout) = (String::from_utf8_lossy(call.text[0]).into_owned(), duration(call.numbers[0]));
+    call.task.wait(async move |results| {
+        let found = tokio::time::timeout(timeout, tokio::net::lookup_host((name.as_str(), 0))).await;
+        let address = found.ok().and_then(Result::ok).and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        Ok(results.push(address.ok_or_else(|| format!("{name} could not be resolved"))?.ip().to_string()))
+    })
+}
+
+/// Starts to connect to `unix:PATH`, or to an address and the first number as its port. The second asks for
+/// datagrams. Returns the socket, or -1 if the string is a name that is still to be resolved.
+pub fn open(call: &mut Call) -> Outcome {
+    let host = String::from_utf8_lossy(call.text[0]);
+    let address = match (host.strip_prefix("unix:"), host.trim_matches(['[', ']']).parse::<IpAddr>()) {
+        (Some(path), _) => SockAddr::unix(path).map_err(describe)?,
+        (None, Ok(address)) => SocketAddr::new(address, call.numbers[0] as u16).into(),
+        (None, Err(_)) => return WOULD_BLOCK,
+    };
+    let sockets = &mut call.runtime.state.borrow_mut().sockets;
+    if sockets.open.len() >= MAX_SOCKETS {
+        return Err("too many open sockets".into());
+    }
+    let kind = if call.numbers[1] == 0.0 { Type::STREAM } else { Type::DGRAM };
+    let socket = Socket::new(address.domain(), kind.nonblocking(), None).map_err(describe)?;
+    let _ = socket.set_tcp_nodelay(true);
+    match socket.connect(&address) {
+        Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(describe(error)),
+        _ => {}
+    }
+    // SAFETY: a `Socket` owns its descriptor, and keeps it open until it is dropped.
+    let socket = unsafe { AsyncFd::register(socket) }.map_err(describe)?;
+    sockets.last += 1;
+    sockets.open.insert(sockets.last, Rc::new(socket));
+    Ok(sockets.last as f64)
+}
+
+pub fn connected(call: &mut Call) -> Outcome {
+    let socket = socket(call)?;
+    match socket.get_ref().take_error().map_err(describe)? {
+        Some(error) => Err(describe(error)),
+        None if socket.get_ref().peer_addr().is_ok() => DONE,
+        None => WOULD_BLOCK,
+    }
+}
+
+/// Sends the string from the offset in the second number.
+pub fn send(call: &mut Call) -> Outcome {
+    unless_blocked(
+        socket(call)?.get_ref().send_with_flags(&call.text[0][call.numbers[1] as usize..], libc::MSG_NOSIGNAL),
+    )
+}
+
+/// Receives up to the second number of bytes. Returns how many, which is 0 at the end.
+pub fn receive(call: &mut Call) -> Outcome {
+    let bytes = &mut call.results.bytes;
+    bytes.resize(call.numbers[1] as usize, 0);
+    let socket = call.runtime.state.borrow().sockets.open.get(&(call.numbers[0] as u64)).ok_or("closed")?.clone();
+    let length = unless_blocked(socket.get_ref().read(bytes))?;
+    bytes.truncate(length as usize);
+    call.results.close();
+    Ok(length)
+}
+
+/// Waits until the socket can be read, or written if the second number is set, for the third number of seconds.
+pub fn ready(call: &mut Call) -> Outcome {
+    let (socket, timeout) = (socket(call)?, duration(call.numbers[2]));
+    let (interest, flags) =
+        if call.numbers[1] == 0.0 { (Interest::READABLE, PollFlags::IN) } else { (Interest::WRITABLE, PollFlags::OUT) };
+    call.task.wait(async move |_| {
+        // The calls above bypass tokio, so what it remembers of the socket's readiness has to be checked.
+        let check = |socket: &Socket| match poll(&mut [PollFd::new(socket, flags)], Some(&Timespec::default()))? {
+            0 => Err(io::ErrorKind::WouldBlock.into()),
+            _ => Ok(0.0),
+        };
+        tokio::time::timeout(timeout, socket.async_io(interest | Interest::ERROR, check))
+            .await
+            .map_err(|_| "timeout")?
+            .map_err(describe)
+    })
+}
+
+pub fn close(call: &mut Call) -> Outcome {
+    call.runtime.state.borrow_mut().sockets.open.remove(&(call.numbers[0] as u64));
+    DONE
+}

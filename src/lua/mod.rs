@@ -1,0 +1,23 @@
+//! Runs OpenResty scripts: one LuaJIT state per worker, and the Rust side of the `ngx` API.
+//!
+//! Most of the API is Lua, in `lua-compat/`. It reaches Rust through one FFI entry point (`boundary`), which
+//! compiled code calls in a few nanoseconds; `api` has the functions behind it. A handler runs in a coroutine,
+//! and whatever has to wait, flush or end the request yields to the loop in `runtime`.
+
+mod api;
+mod boundary;
+mod cjson;
+mod dict;
+mod format;
+mod modules;
+mod pcre;
+mod runtime;
+mod scope;
+mod settings;
+mod variables;
+mod watchdog;
+
+pub use format::{Escape, Template, Variables};
+pub use runtime::{Captured, Runtime, Services, Step};
+pub use scope::{Context, Outbox, Scope};
+pub use settings::{Handler, Handlers, Phase, Program, Settings, WrittenHandlers};

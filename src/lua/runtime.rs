@@ -1,0 +1,336 @@
+//! One worker's Lua state, and the loop that drives its handlers.
+
+use std::cell::{Cell, RefCell};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use mlua::{Function, IntoLuaMulti, Lua, Table};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::boundary::{self, Outcome, Results};
+use super::watchdog::Watchdog;
+use super::{Context, Handler, Outbox, Phase, Program, Scope, api, cjson, modules};
+use crate::metrics::{Metric, RateLog, Tally};
+use crate::request::{Reply, Request};
+
+const ERRORS: Metric = Metric::new("lua_errors_total", "Lua handlers and timers that ended in an error.");
+const MEMORY: Metric = Metric::new("lua_memory_bytes", "Memory held by the workers' Lua states.");
+const MAX_WAITS: usize = 10_000;
+
+/// What scripts need from the pipeline.
+pub trait Services {
+    /// Runs a subrequest.
+    fn capture(&'static self, request: Request, context: Context) -> LocalBoxFuture<'static, Captured>;
+
+    /// Commits messages that belong to no request. Returns whether there was room.
+    fn commit(&self, outbox: &Outbox) -> bool;
+}
+
+pub struct Captured {
+    pub reply: Reply,
+    pub is_truncated: bool,
+}
+
+/// Why a handler has stopped running. After `Flush` and `Eof` it is to be resumed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Step {
+    Done,
+    Flush,
+    Eof,
+    /// With `ngx.exit`'s status.
+    Exit(i32),
+    /// The request has a new path, and starts again.
+    Redirected,
+    /// The error is in the log.
+    Failed,
+}
+
+/// A request's or a timer's life in Lua.
+pub struct Task {
+    runtime: &'static Runtime,
+    pub(super) id: u32,
+    waits: Option<FuturesUnordered<LocalBoxFuture<'static, (u32, Outcome, Results)>>>,
+    last_wait: u32,
+    deadline: Option<Instant>,
+    pub(super) error: Option<String>,
+    is_known_to_lua: bool,
+}
+
+impl Task {
+    /// Starts something that a thread will yield for. Returns the number to yield.
+    pub(super) fn wait(&mut self, work: impl AsyncFnOnce(&mut Results) -> Outcome + 'static) -> Outcome {
+        let waits = self.waits.get_or_insert_default();
+        if waits.len() >= MAX_WAITS {
+            return Err("too many pending operations".into());
+        }
+        self.last_wait = self.last_wait.checked_add(1).unwrap_or(1);
+        let id = self.last_wait;
+        waits.push(Box::pin(async move {
+            let mut results = Results::default();
+            let outcome = work(&mut results).await;
+            (id, outcome, results)
+        }));
+        Ok(id.into())
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.waits = None;
+        if std::mem::take(&mut self.is_known_to_lua) {
+            let runtime = self.runtime;
+            runtime.call(self, None, |entries| &entries.finish, ());
+        }
+    }
+}
+
+struct Entries {
+    run: Function,
+    resume: Function,
+    finish: Function,
+    tick: Function,
+}
+
+pub struct Runtime {
+    pub(super) program: &'static Program,
+    pub(super) services: &'static dyn Services,
+    pub(super) state: RefCell<api::State>,
+    /// Set when the worker is about to exit, which fires the timers early.
+    pub(super) exiting: watch::Sender<bool>,
+    pub(super) timers: Cell<usize>,
+    lua: Lua,
+    entries: Entries,
+    watchdog: Watchdog,
+    last_task: Cell<u32>,
+    log: RateLog,
+    errors: Tally,
+    memory: Tally,
+}
+
+impl Runtime {
+    /// Runs `init` and `init_worker`. It must be called on the worker's own runtime.
+    pub fn start(
+        program: &'static Program,
+        services: &'static dyn Services,
+        (worker, workers): (usize, usize),
+    ) -> anyhow::Result<&'static Self> {
+        let lua = boundary::new_state();
+        let entries = boot(&lua, program, worker, workers).map_err(|error| anyhow!("lua: {error}"))?;
+        let runtime: &Self = Box::leak(Box::new(Self {
+            program,
+            services,
+            state: RefCell::default(),
+            exiting: watch::Sender::new(false),
+            timers: Cell::new(0),
+            watchdog: Watchdog::start(&lua, program.settings.max_run_time)?,
+            lua,
+            entries,
+            last_task: Cell::new(0),
+            log: RateLog::new("lua"),
+            errors: ERRORS.tally(),
+            memory: MEMORY.tally(),
+        }));
+        // Not timed, because `init` may load a large table. The master bounds the whole start.
+        for handler in &program.startup {
+            let mut task = runtime.new_task();
+            let arguments = (task.id, handler.phase as u8, handler.chunk);
+            task.is_known_to_lua = true;
+            let ended =
+                boundary::enter(runtime, &mut task, None, || runtime.entries.run.call::<(u8, mlua::Value)>(arguments));
+            match ended {
+                Ok((FAILED, message)) => anyhow::bail!("lua: {}", message.to_string().unwrap_or_default()),
+                ended => ended.map_err(|error| anyhow!("lua: {error}"))?,
+            };
+        }
+        Ok(runtime)
+    }
+
+    pub(super) fn new_task(&'static self) -> Task {
+        self.last_task.set(self.last_task.get().wrapping_add(1));
+        let id = self.last_task.get();
+        Task { runtime: self, id, waits: None, last_wait: 0, deadline: None, error: None, is_known_to_lua: false }
+    }
+
+    /// Runs a handler that may wait.
+    pub async fn run(&'static self, scope: &mut Scope<'_>, handler: Handler) -> Step {
+        let step = self.begin(scope, handler);
+        self.await_step(scope, step).await
+    }
+
+    /// Runs a handler of a phase that cannot wait.
+    pub fn run_now(&'static self, scope: &mut Scope, handler: Handler) -> Step {
+        self.begin(scope, handler).unwrap_or(Step::Failed)
+    }
+
+    /// Goes on after `Flush` or `Eof`.
+    pub async fn resume(&'static self, scope: &mut Scope<'_>, has_worked: bool) -> Step {
+        let step = self
+            .in_scope(scope, |task, scope| self.call(task, Some(scope), |entries| &entries.resume, (0, has_worked)));
+        self.await_step(scope, step).await
+    }
+
+    fn begin(&'static self, scope: &mut Scope, handler: Handler) -> Option<Step> {
+        self.in_scope(scope, |task, scope| {
+            (task.waits, task.deadline, task.is_known_to_lua) = (None, None, true);
+            self.call(task, Some(scope), |entries| &entries.run, (handler.phase as u8, handler.chunk))
+        })
+    }
+
+    fn in_scope<T>(&'static self, scope: &mut Scope, work: impl FnOnce(&mut Task, &mut Scope) -> T) -> T {
+        let mut task = scope.context.task.take().unwrap_or_else(|| self.new_task());
+        let result = work(&mut task, scope);
+        scope.context.task = Some(task);
+        result
+    }
+
+    async fn await_step(&'static self, scope: &mut Scope<'_>, mut step: Option<Step>) -> Step {
+        loop {
+            if let Some(step) = step {
+                return step;
+            }
+            let task = scope.context.task.as_mut().expect("a handler has begun");
+            let limit = Some(self.program.settings.handler_timeout).filter(|limit| !limit.is_zero());
+            task.deadline = task.deadline.or(limit.map(|limit| Instant::now() + limit));
+            let Some(woken) = self.next_wake(task).await else { return Step::Failed };
+            step = self.in_scope(scope, |task, scope| self.call(task, Some(scope), |entries| &entries.resume, woken));
+        }
+    }
+
+    /// Runs the callback of timer number `timer`.
+    pub(super) async fn fire(&'static self, timer: u32) {
+        let mut task = self.new_task();
+        task.is_known_to_lua = true;
+        let mut step = self.call(&mut task, None, |entries| &entries.run, (Phase::Timer as u8, timer));
+        while step.is_none()
+            && let Some(woken) = self.next_wake(&mut task).await
+        {
+            step = self.call(&mut task, None, |entries| &entries.resume, woken);
+        }
+    }
+
+    /// Waits for one of a task's operations, and returns its number and its outcome for Lua.
+    async fn next_wake(&self, task: &mut Task) -> Option<(u32, f64)> {
+        let next = task.waits.get_or_insert_default().next();
+        let woken = match task.deadline {
+            Some(deadline) => {
+                tokio::time::timeout_at(deadline, next).await.map_err(|_| "a handler outlasted handler_timeout")
+            }
+            None => Ok(next.await),
+        };
+        let woken = woken.and_then(|woken| woken.ok_or("a handler's threads all wait for each other"));
+        let (id, outcome, mut results) = woken.inspect_err(|message| self.fail(task, message)).ok()?;
+        let number = outcome.unwrap_or_else(|message| {
+            results = Results::default();
+            results.push(message);
+            f64::NAN
+        });
+        boundary::publish(results);
+        Some((id, number))
+    }
+
+    /// Calls into Lua, with the task's id in front of `arguments`. `None` means that the task waits.
+    fn call(
+        &'static self,
+        task: &mut Task,
+        scope: Option<&mut Scope>,
+        entry: fn(&Entries) -> &Function,
+        arguments: impl IntoLuaMulti,
+    ) -> Option<Step> {
+        let id = task.id;
+        let lua = || entry(&self.entries).call::<(u8, mlua::Value)>((id, arguments));
+        let message = match boundary::enter(self, task, scope, || self.watchdog.watch(lua)) {
+            Ok(Ok((0, _))) => return Some(Step::Done),
+            Ok(Ok((1, _))) => return None,
+            Ok(Ok((2, _))) => return Some(Step::Flush),
+            Ok(Ok((3, _))) => return Some(Step::Eof),
+            Ok(Ok((4, status))) => return Some(Step::Exit(status.as_i32().unwrap_or_default())),
+            Ok(Ok((5, _))) => return Some(Step::Redirected),
+            Ok(Ok((_, message))) => message.as_string().map(|text| text.to_string_lossy()).unwrap_or_default(),
+            Ok(Err(error)) => error.to_string(),
+            Err(stopped) => stopped,
+        };
+        self.fail(task, &message);
+        // LuaJIT does not collect when it runs out, so the next request would find no room either.
+        if message.contains("not enough memory") {
+            let _ = boundary::enter(self, task, None, || self.watchdog.watch(|| self.lua.gc_collect()));
+        }
+        Some(Step::Failed)
+    }
+
+    fn fail(&self, task: &mut Task, message: &str) {
+        self.report(message.as_bytes());
+        task.error.get_or_insert_with(|| message.lines().next().unwrap_or_default().chars().take(500).collect());
+    }
+
+    pub(super) fn report(&self, message: &[u8]) {
+        self.errors.add(1);
+        self.log.error(message);
+    }
+
+    /// Housekeeping, about once a second.
+    pub fn tick(&'static self) {
+        self.call(&mut self.new_task(), None, |entries| &entries.tick, ());
+        self.memory.set(self.lua.used_memory());
+    }
+
+    /// Fires the pending timers early, as nginx does, and waits up to `patience` for all timers to end.
+    pub async fn exit(&self, patience: Duration) {
+        self.exiting.send_replace(true);
+        let deadline = Instant::now() + patience;
+        while self.timers.get() > 0 && Instant::now() < deadline {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+    }
+}
+
+/// The other codes are in `lua-compat/gateway/scheduler.lua`.
+const FAILED: u8 = 6;
+
+fn boot(lua: &Lua, program: &Program, worker: usize, workers: usize) -> mlua::Result<Entries> {
+    let settings = &program.settings;
+    let compile = |modules: &[(&str, &str, &str)], table: &Table| {
+        modules
+            .iter()
+            .try_for_each(|(name, file, source)| table.set(*name, lua.load(*source).set_name(*file).into_function()?))
+    };
+    let package: Table = lua.globals().get("package")?;
+    package.set("path", settings.package_path.as_str())?;
+    package.set("cpath", settings.package_cpath.as_str())?;
+    compile(modules::FIXED, &package.get("preload")?)?;
+
+    let (host, fallback) = (lua.create_table()?, lua.create_table()?);
+    compile(modules::FALLBACK, &fallback)?;
+    let chunks = program.chunks.iter().map(|chunk| lua.load(&chunk.source).set_name(&chunk.name).into_function());
+    let [entry, window] = boundary::addresses();
+    host.set("entry", entry)?;
+    host.set("window", window)?;
+    host.set(
+        "natives",
+        lua.create_table_from(api::NATIVES.iter().enumerate().map(|(index, (name, _))| (*name, index)))?,
+    )?;
+    host.set("fallback", fallback)?;
+    host.set("chunks", chunks.collect::<mlua::Result<Vec<_>>>()?)?;
+    host.set("dicts", program.dicts.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
+    host.set("cjson", cjson::functions(lua)?)?;
+    host.set("prefix", format!("{}/", program.folder.display()))?;
+    host.set("worker", worker)?;
+    host.set("workers", workers)?;
+    host.set("pid", std::process::id())?;
+    host.set("log_level", settings.log_level as u8)?;
+    host.set("max_pending_timers", settings.max_pending_timers)?;
+    host.set("max_running_timers", settings.max_running_timers)?;
+    lua.register_module("gateway.host", host)?;
+
+    let entries: Table = lua.load("return require 'gateway.boot'").eval()?;
+    lua.set_memory_limit(settings.max_memory)?;
+    Ok(Entries {
+        run: entries.get("run")?,
+        resume: entries.get("resume")?,
+        finish: entries.get("finish")?,
+        tick: entries.get("tick")?,
+    })
+}

@@ -1,0 +1,80 @@
+//! What a script can see and change of its request.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::runtime::Task;
+use crate::beacon::Batch;
+use crate::beacon::identity::Identity;
+use crate::journal::Entry;
+use crate::record::Topic;
+use crate::request::{Reply, Request};
+
+pub struct Scope<'a> {
+    pub request: &'a mut Request,
+    pub reply: &'a mut Reply,
+    pub identity: &'a mut Identity,
+    pub batch: &'a mut Batch,
+    pub context: &'a mut Context,
+    /// Body bytes that have been sent.
+    pub streamed: u64,
+    /// The topics that the route lists.
+    pub topics: &'static [Topic],
+}
+
+/// What a request carries for its scripts and its variables. Other requests have none.
+#[derive(Default)]
+pub struct Context {
+    pub(super) task: Option<Task>,
+    /// Those that have been set, and the groups of the route's regex.
+    pub(super) variables: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    /// What has been printed, and where each call's part of it ends.
+    pub output: Vec<u8>,
+    pub output_ends: Vec<usize>,
+    /// `ngx.arg` of a body filter.
+    pub chunk: (Bytes, bool),
+    pub outbox: Outbox,
+    /// A handler has begun the reply, so no later one may.
+    pub has_output: bool,
+    /// Shared by a request and its subrequests, and set if one of them could not commit its records.
+    pub has_lost_records: Option<Rc<Cell<bool>>>,
+}
+
+impl Context {
+    /// The first line of the first error that a handler ended in.
+    pub fn error(&self) -> Option<&str> {
+        self.task.as_ref()?.error.as_deref()
+    }
+
+    pub fn set_variable(&mut self, name: &[u8], value: Option<Vec<u8>>) {
+        match self.variables.iter_mut().find(|(known, _)| known == name) {
+            Some((_, old)) => *old = value,
+            None => self.variables.push((name.into(), value)),
+        }
+    }
+}
+
+/// What scripts have sent, until it is committed.
+#[derive(Default)]
+pub struct Outbox {
+    messages: Vec<(&'static Topic, Vec<u8>, Vec<u8>)>,
+    size: usize,
+}
+
+impl Outbox {
+    pub fn push(&mut self, topic: &'static Topic, key: &[u8], payload: Vec<u8>) {
+        self.size += crate::journal::entry_size(topic, key, payload.len());
+        self.messages.push((topic, key.into(), payload));
+    }
+
+    /// The room that it takes in the journal.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    pub fn entries(&self, time: i64) -> impl ExactSizeIterator<Item = Entry<'_>> {
+        self.messages.iter().map(move |(topic, key, payload)| Entry { topic, key, time, payload })
+    }
+}

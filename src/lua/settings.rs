@@ -1,0 +1,237 @@
+//! `[lua]` and `[route.lua]`, and the program that they make together.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use serde::Deserialize;
+
+use super::dict::Dict;
+use crate::record::Topic;
+use crate::units::{self, Invalid, KIB, MIB};
+
+/// What `;;` stands for: where Debian and LuaRocks put modules.
+const SYSTEM_PATH: &str = "/usr/local/share/lua/5.1/?.lua;/usr/local/share/lua/5.1/?/init.lua;\
+    /usr/share/lua/5.1/?.lua;/usr/share/lua/5.1/?/init.lua";
+
+#[derive(Deserialize)]
+#[serde(untagged, deny_unknown_fields, expecting = r#"expected Lua code, or { file = "x.lua" }"#)]
+enum Code {
+    Inline(String),
+    File { file: PathBuf },
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogLevel {
+    Error = 4,
+    Warn,
+    Notice,
+    Info,
+    Debug,
+}
+
+/// `[lua]`
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub(super) package_path: String,
+    pub(super) package_cpath: String,
+    init: Option<Code>,
+    init_worker: Option<Code>,
+    shared_dicts: BTreeMap<String, ByteSize>,
+    #[serde(deserialize_with = "units::one_or_list")]
+    pub topics: Vec<Topic>,
+    pub(super) log_level: LogLevel,
+    #[serde(deserialize_with = "units::size")]
+    pub(super) max_memory: usize,
+    #[serde(deserialize_with = "units::duration")]
+    pub(super) max_run_time: Duration,
+    #[serde(deserialize_with = "units::duration")]
+    pub(super) handler_timeout: Duration,
+    #[serde(deserialize_with = "units::size")]
+    pub(super) max_inflated: usize,
+    pub(super) max_pending_timers: usize,
+    pub(super) max_running_timers: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            package_path: "?.lua".into(),
+            package_cpath: String::new(),
+            init: None,
+            init_worker: None,
+            shared_dicts: BTreeMap::new(),
+            topics: Vec::new(),
+            log_level: LogLevel::Warn,
+            max_memory: 256 * MIB,
+            max_run_time: Duration::from_secs(1),
+            handler_timeout: Duration::from_secs(120),
+            max_inflated: 8 * MIB,
+            max_pending_timers: 1024,
+            max_running_timers: 256,
+        }
+    }
+}
+
+/// `[route.lua]`
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WrittenHandlers {
+    rewrite: Option<Code>,
+    access: Option<Code>,
+    content: Option<Code>,
+    header_filter: Option<Code>,
+    body_filter: Option<Code>,
+    log: Option<Code>,
+}
+
+/// In the order of `phases` in `lua-compat/gateway/current.lua`.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Phase {
+    Init = 1,
+    InitWorker,
+    Rewrite,
+    Access,
+    Content,
+    HeaderFilter,
+    BodyFilter,
+    Log,
+    Timer,
+}
+
+#[derive(Clone, Copy)]
+pub struct Handler {
+    pub phase: Phase,
+    /// Its place among the program's chunks, from 1.
+    pub(super) chunk: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Handlers {
+    pub rewrite: Option<Handler>,
+    pub access: Option<Handler>,
+    pub content: Option<Handler>,
+    pub header_filter: Option<Handler>,
+    pub body_filter: Option<Handler>,
+    pub log: Option<Handler>,
+}
+
+impl Handlers {
+    pub fn any(&self) -> bool {
+        [self.rewrite, self.access, self.content, self.header_filter, self.body_filter, self.log]
+            .iter()
+            .any(Option::is_some)
+    }
+}
+
+pub(super) struct Chunk {
+    pub name: String,
+    pub source: Vec<u8>,
+}
+
+/// All the Lua of a config, and what its workers share.
+pub struct Program {
+    pub settings: Settings,
+    /// The `topics` that a Kafka sink takes. `None` if there is no such sink.
+    pub kafka_topics: Option<Vec<Topic>>,
+    /// As in nginx, a variable that one route declares can be set on any.
+    pub variables: BTreeSet<String>,
+    pub(super) folder: PathBuf,
+    pub(super) chunks: Vec<Chunk>,
+    pub(super) startup: Vec<Handler>,
+    pub(super) dicts: Vec<(String, Mutex<Dict>)>,
+}
+
+impl Program {
+    pub fn new(mut settings: Settings, folder: &Path) -> Result<Self, Invalid> {
+        Invalid::unless(settings.max_memory >= 4 * MIB, "max_memory", "must be at least 4MiB")?;
+        Invalid::unless(!settings.max_run_time.is_zero(), "max_run_time", "must be more than zero")?;
+        let system_cpath =
+            format!("/usr/local/lib/lua/5.1/?.so;/usr/lib/{}-linux-gnu/lua/5.1/?.so", std::env::consts::ARCH);
+        settings.package_path = search_path(&settings.package_path, SYSTEM_PATH, folder);
+        settings.package_cpath = search_path(&settings.package_cpath, &system_cpath, folder);
+        let mut dicts = Vec::new();
+        for (name, size) in &settings.shared_dicts {
+            Invalid::unless(size.as_u64() >= 8 * KIB as u64, &format!("shared_dicts.{name}"), "must be at least 8KiB")?;
+            dicts.push((name.clone(), Mutex::new(Dict::new(size.as_u64() as usize))));
+        }
+        let (init, init_worker) = (settings.init.take(), settings.init_worker.take());
+        let (variables, folder) = (BTreeSet::new(), folder.into());
+        let mut program =
+            Self { settings, kafka_topics: None, variables, folder, chunks: Vec::new(), startup: Vec::new(), dicts };
+        for (code, phase, key) in [(init, Phase::Init, "init"), (init_worker, Phase::InitWorker, "init_worker")] {
+            let handler = program.add(code, phase, "lua", key)?;
+            program.startup.extend(handler);
+        }
+        Ok(program)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.chunks.is_empty()
+    }
+
+    /// `table` is where they stand in the config, which is how errors name inline code.
+    pub fn add_handlers(&mut self, written: WrittenHandlers, table: &str) -> Result<Handlers, Invalid> {
+        Ok(Handlers {
+            rewrite: self.add(written.rewrite, Phase::Rewrite, table, "rewrite")?,
+            access: self.add(written.access, Phase::Access, table, "access")?,
+            content: self.add(written.content, Phase::Content, table, "content")?,
+            header_filter: self.add(written.header_filter, Phase::HeaderFilter, table, "header_filter")?,
+            body_filter: self.add(written.body_filter, Phase::BodyFilter, table, "body_filter")?,
+            log: self.add(written.log, Phase::Log, table, "log")?,
+        })
+    }
+
+    fn add(&mut self, code: Option<Code>, phase: Phase, table: &str, key: &str) -> Result<Option<Handler>, Invalid> {
+        let chunk = match code {
+            None => return Ok(None),
+            Some(Code::Inline(source)) => Chunk { name: format!("={table}.{key}"), source: source.into() },
+            Some(Code::File { file }) => {
+                let path = self.folder.join(file);
+                let source =
+                    fs::read(&path).map_err(|error| Invalid::new(key, format!("{}: {error}", path.display())))?;
+                Chunk { name: format!("@{}", path.display()), source }
+            }
+        };
+        let compiler = mlua::Lua::new();
+        match compiler.load(&chunk.source).set_name(&chunk.name).into_function() {
+            Err(mlua::Error::SyntaxError { message, .. }) => return Err(Invalid::new(key, message)),
+            compiled => compiled.map_err(|error| Invalid::new(key, error))?,
+        };
+        self.chunks.push(chunk);
+        Ok(Some(Handler { phase, chunk: self.chunks.len() }))
+    }
+
+    /// Compiles the modules that handlers `require` by a literal name, and theirs in turn, without running any.
+    pub fn check_modules(&self) -> Result<(), Invalid> {
+        let require = regex::bytes::Regex::new(r#"\brequire\s*\(?\s*["']([\w./-]+)["']"#).expect("a valid regex");
+        let (compiler, mut seen) = (mlua::Lua::new(), BTreeSet::new());
+        let mut sources: Vec<_> = self.chunks.iter().map(|chunk| chunk.source.clone()).collect();
+        while let Some(source) = sources.pop() {
+            for name in require.captures_iter(&source).map(|found| String::from_utf8_lossy(&found[1]).into_owned()) {
+                let paths =
+                    self.settings.package_path.split(';').map(|path| path.replace('?', &name.replace('.', "/")));
+                let found = paths.filter_map(|path| Some((fs::read(&path).ok()?, path))).next();
+                let Some((module, path)) = found.filter(|_| seen.insert(name)) else { continue };
+                if let Err(mlua::Error::SyntaxError { message, .. }) =
+                    compiler.load(&module).set_name(format!("@{path}")).into_function()
+                {
+                    return Err(Invalid::new("lua.package_path", message));
+                }
+                sources.push(module);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn search_path(written: &str, system: &str, folder: &Path) -> String {
+    let written = written.replace(";;", &format!(";{system};")).replace("$prefix/", "").replace("$prefix", "");
+    let templates = written.split(';').map(str::trim).filter(|template| !template.is_empty());
+    templates.map(|template| folder.join(template).to_string_lossy().into_owned()).collect::<Vec<_>>().join(";")
+}

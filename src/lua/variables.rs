@@ -1,0 +1,137 @@
+//! nginx's variables, for `ngx.var` and for templates.
+
+use std::borrow::Cow;
+use std::net::IpAddr;
+
+use hyper::HeaderMap;
+use hyper::header::{self, HeaderName};
+use jiff::{Timestamp, ZonedDateTime};
+
+use super::Scope;
+use crate::request::cookies;
+
+pub type Value<'a> = Option<Cow<'a, [u8]>>;
+type Reader = for<'a> fn(&'a Scope) -> Value<'a>;
+type PrefixReader = for<'a> fn(&'a Scope, &[u8]) -> Value<'a>;
+
+fn text<'a>(value: impl ToString) -> Value<'a> {
+    Some(value.to_string().into_bytes().into())
+}
+
+fn bytes(value: &(impl AsRef<[u8]> + ?Sized)) -> Value<'_> {
+    Some(value.as_ref().into())
+}
+
+fn unless_empty(value: &[u8]) -> Value<'_> {
+    (!value.is_empty()).then_some(value.into())
+}
+
+fn seconds<'a>(milliseconds: i64) -> Value<'a> {
+    text(format_args!("{}.{:03}", milliseconds / 1000, milliseconds % 1000))
+}
+
+fn body_bytes(scope: &Scope) -> u64 {
+    scope.streamed + scope.reply.body.len() as u64
+}
+
+fn head_length(first_line: usize, headers: &HeaderMap) -> u64 {
+    (first_line + 4 + headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()) as u64
+}
+
+fn request_line(scope: &Scope) -> String {
+    format!("{} {} {}", scope.request.head.method, scope.request.target(), scope.request.protocol())
+}
+
+fn plain(name: &[u8]) -> Option<Reader> {
+    Some(match name {
+        b"uri" | b"document_uri" => |s| bytes(&s.request.path),
+        b"args" | b"query_string" => |s| unless_empty(s.request.query()),
+        b"is_args" => |s| bytes(if s.request.query().is_empty() { "" } else { "?" }),
+        b"request_uri" => |s| bytes(s.request.target()),
+        b"request" => |s| text(request_line(s)),
+        b"request_method" => |s| bytes(s.request.head.method.as_str()),
+        b"request_body" => |s| unless_empty(s.request.body.bytes()),
+        b"request_id" => |s| text(s.request.id.simple()),
+        b"request_length" => {
+            |s| text(head_length(request_line(s).len(), &s.request.head.headers) + s.request.body.length())
+        }
+        b"request_time" => |s| seconds(s.request.started.elapsed().as_millis() as i64),
+        b"content_length" => |s| unless_empty(s.request.header(header::CONTENT_LENGTH)),
+        b"content_type" => |s| unless_empty(s.request.header(header::CONTENT_TYPE)),
+        b"host" | b"server_name" => |s| Some(s.request.host().to_ascii_lowercase().into()),
+        b"scheme" => |s| bytes(if s.request.is_secure() { "https" } else { "http" }),
+        b"https" => |s| bytes(if s.request.is_secure() { "on" } else { "" }),
+        b"server_protocol" => |s| bytes(s.request.protocol()),
+        b"server_addr" => |s| text(s.request.link.local.ip()),
+        b"server_port" => |s| text(s.request.link.local.port()),
+        b"remote_addr" => |s| text(s.request.client),
+        b"binary_remote_addr" => |s| match s.request.client {
+            IpAddr::V4(address) => Some(address.octets().to_vec().into()),
+            IpAddr::V6(address) => Some(address.octets().to_vec().into()),
+        },
+        b"realip_remote_addr" => |s| text(s.request.link.peer.ip()),
+        b"remote_port" | b"realip_remote_port" => |s| text(s.request.link.peer.port()),
+        b"remote_user" => |s| s.request.basic_user().map(Cow::Owned),
+        b"proxy_add_x_forwarded_for" => |s| {
+            let earlier =
+                header_value(&s.request.head.headers, b"x_forwarded_for").map(|hops| [&hops, &b", "[..]].concat());
+            Some([earlier.unwrap_or_default(), s.request.link.peer.ip().to_string().into()].concat().into())
+        },
+        b"status" => |s| text(s.reply.status.as_u16()),
+        b"body_bytes_sent" => |s| text(body_bytes(s)),
+        b"bytes_sent" => |s| {
+            text(head_length("HTTP/1.1 ".len() + s.reply.status.to_string().len(), &s.reply.headers) + body_bytes(s))
+        },
+        b"msec" => |_| seconds(Timestamp::now().as_millisecond()),
+        b"time_iso8601" => |_| text(ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z")),
+        b"time_local" => |_| text(ZonedDateTime::now().strftime("%d/%b/%Y:%H:%M:%S %z")),
+        b"hostname" => |_| Some(rustix::system::uname().nodename().to_bytes().to_ascii_lowercase().into()),
+        b"pid" => |_| text(std::process::id()),
+        b"beacongate_uuid" => |s| unless_empty(s.identity.visitor.as_bytes()),
+        b"beacongate_ssid" => |s| unless_empty(s.identity.session.as_bytes()),
+        b"beacongate_ucid" => |s| unless_empty(&s.identity.user),
+        _ => return None,
+    })
+}
+
+fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
+    const READERS: [(&[u8], PrefixReader); 5] = [
+        (b"http_", |s, name| header_value(&s.request.head.headers, name)),
+        (b"arg_", |s, name| {
+            let mut fields = s.request.query().split(|&byte| byte == b'&');
+            let field =
+                fields.find(|f| f.get(name.len()) == Some(&b'=') && f[..name.len()].eq_ignore_ascii_case(name))?;
+            bytes(&field[name.len() + 1..])
+        }),
+        (b"cookie_", |s, name| {
+            let mut all = cookies::as_sent(&s.request.head.headers);
+            all.find(|(known, _)| known.eq_ignore_ascii_case(name)).and_then(|(_, value)| bytes(value))
+        }),
+        (b"sent_http_", |s, name| header_value(&s.reply.headers, name)),
+        // There is no upstream, but formats that name one must still give their line.
+        (b"upstream_", |_, _| None),
+    ];
+    READERS.iter().find_map(|(prefix, reader)| Some((*reader, name.strip_prefix(*prefix)?)))
+}
+
+fn header_value<'a>(headers: &'a HeaderMap, name: &[u8]) -> Value<'a> {
+    let is_named = |known: &HeaderName| {
+        let known = known.as_str().as_bytes();
+        known.len() == name.len() && known.iter().zip(name).all(|(&a, &b)| a == b || (a, b) == (b'-', b'_'))
+    };
+    let separator: &[u8] = if name == b"cookie" { b"; " } else { b", " };
+    let values = headers.iter().filter(|(known, _)| is_named(known)).map(|(_, value)| Cow::from(value.as_bytes()));
+    values.reduce(|joined, next| [&joined, separator, &next].concat().into())
+}
+
+/// Names are in lower case.
+pub fn is_built_in(name: &[u8]) -> bool {
+    plain(name).is_some() || prefixed(name).is_some()
+}
+
+pub fn get<'a>(scope: &'a Scope, name: &[u8]) -> Value<'a> {
+    if let Some((_, value)) = scope.context.variables.iter().find(|(known, _)| known == name) {
+        return value.as_deref().map(Cow::from);
+    }
+    plain(name).map_or_else(|| prefixed(name).and_then(|(read, rest)| read(scope, rest)), |read| read(scope))
+}
