@@ -179,3 +179,10 @@ fn a_form_may_hold_65_536_fields_beside_its_events() {
     assert_eq!(gateway.accept_one(&form(65_536))["params_repeated"]["a"].as_array().unwrap().len(), 65_536);
     assert_too_large(&mut gateway, &form(65_537), "fields", "too_many_fields");
 }
+
+#[test]
+fn a_huge_common_is_refused_before_each_event_searches_it_for_a_field() {
+    let gateway = Config::new().beacon("visitor_field = 'device'").start();
+    let body = format!(r#"{{"x":[{}0],"list":[{}{{}}]}}"#, "0,".repeat(3_000_000), "{},".repeat(9_999));
+    gateway.send(&Request::batch(crate::harness::gzip(body))).assert_refused(413, "max_records");
+}

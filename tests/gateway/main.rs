@@ -26,6 +26,7 @@ mod replay;
 mod router;
 mod rsyslog;
 mod rsyslog_to_kafka;
+mod scripts;
 mod sink_changes;
 mod slow_clients;
 mod syslog_sink;
