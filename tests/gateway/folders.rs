@@ -18,9 +18,9 @@ fn with_healthy_sinks_nothing_is_written_under_spill_dir() {
     };
     let before = snapshot();
 
-    // Three times the limit in all, in waves that fit even if the disk under the sink pauses.
-    for _ in 0..10 {
-        let ledger = Load::start(&gateway, Traffic { padding: 1000, ..Traffic::of(1800) }).finish();
+    // Three times the limit in all, in waves that stay below half of it even if the disk under the sink pauses.
+    for _ in 0..18 {
+        let ledger = Load::start(&gateway, Traffic { padding: 1000, ..Traffic::of(1000) }).finish();
         ledger.assert_all_accepted();
         assert_eq!(ledger.wait_for_all(|| gateway.tail().lines()), 0);
         let accepted = gateway.metric("events_accepted_total");

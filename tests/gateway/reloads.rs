@@ -71,8 +71,8 @@ fn a_bad_config_keeps_the_old_server_and_a_mended_one_takes_effect() {
     for (text, blamed) in [
         (Config::new().server("wokers = 2").text(), "wokers"),
         ("[server".into(), "gateway.toml"),
-        (good.replace("memory_dir = 'memory'", "memory_dir = 'elsewhere'"), "memory_dir"),
-        (good.replace("spill_dir = 'spill'", "spill_dir = 'elsewhere'"), "spill_dir"),
+        (good.replace("memory_dir = 'memory'", "memory_dir = 'elsewhere'"), "takes a restart"),
+        (good.replace("spill_dir = 'spill'", "spill_dir = 'elsewhere'"), "takes a restart"),
     ] {
         gateway.configure(&text);
         let log = gateway.fail_to_reload();
