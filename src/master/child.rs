@@ -40,9 +40,13 @@ impl Child {
             drain_timeout: Duration::ZERO,
             kill_at: None,
         };
-        let greeting = timeout(START_TIMEOUT, child.greet(source, holdings));
-        greeting.await.map_err(|_| anyhow!("the server was not ready after {START_TIMEOUT:?}"))??;
-        Ok(child)
+        let greeting = timeout(START_TIMEOUT, child.greet(source, holdings)).await;
+        let greeting = greeting.unwrap_or_else(|_| Err(anyhow!("the server was not ready after {START_TIMEOUT:?}")));
+        if greeting.is_err() {
+            // This waits for it too. Dropping it would leave a zombie.
+            let _ = child.process.kill().await;
+        }
+        greeting.map(|()| child)
     }
 
     async fn greet(&mut self, source: &Source, holdings: &mut Holdings) -> anyhow::Result<()> {

@@ -11,11 +11,12 @@ mod signals;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, Path, PathBuf};
+use std::pin::pin;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use anyhow::ensure;
-use tokio::time::{Instant, sleep_until};
+use anyhow::{Context, ensure};
+use tokio::time::{Instant, sleep_until, timeout};
 
 pub use signals::{Signal, Signals};
 
@@ -27,6 +28,8 @@ const FIRST_RESTART: Duration = Duration::from_millis(50);
 const LAST_RESTART: Duration = Duration::from_secs(5);
 /// A server that lived this long was not in a crash loop.
 const STEADY: Duration = Duration::from_secs(5);
+/// How long a stop waits for a server that is starting.
+const START_GRACE: Duration = Duration::from_secs(5);
 
 struct Master {
     /// As it was invoked, links and all, so that a reload finds the release now installed.
@@ -55,12 +58,13 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
         restart_delay: Duration::ZERO,
         restart_at: Instant::now(),
     };
-    tokio::select! {
-        started = Child::start(&master.binary, &master.source, &mut master.holdings) => master.current = Some(started?),
-        () = signals.stop() => return Ok(()),
+    let (started, is_stopping) = see_through(master.start_from_source(), &mut signals).await;
+    let Some(started) = started else { return Ok(()) };
+    started?;
+    if !is_stopping {
+        tracing::info!("ready");
+        master.supervise(&mut signals).await?;
     }
-    tracing::info!("ready");
-    master.supervise(&mut signals).await?;
     master.stop().await
 }
 
@@ -70,10 +74,11 @@ impl Master {
             let is_down = self.current.is_none();
             let is_due = self.wants_reload && self.old.is_none() || is_down && Instant::now() >= self.restart_at;
             if is_due {
-                tokio::select! {
-                    () = self.start_server() => continue,
-                    () = signals.stop() => return Ok(()),
+                let (_, is_stopping) = see_through(self.start_server(), signals).await;
+                if is_stopping {
+                    return Ok(());
                 }
+                continue;
             }
             tokio::select! {
                 biased;
@@ -102,14 +107,16 @@ impl Master {
                 Err(error) => tracing::error!("reload failed: {error:#}"),
             }
         } else {
-            match Child::start(&self.binary, &self.source, &mut self.holdings).await {
-                Ok(child) => {
-                    self.current = Some(child);
-                    tracing::info!("restarted");
-                }
+            match self.start_from_source().await {
+                Ok(()) => tracing::info!("restarted"),
                 Err(error) => self.plan_restart(&format!("{error:#}")),
             }
         }
+    }
+
+    async fn start_from_source(&mut self) -> anyhow::Result<()> {
+        self.current = Some(Child::start(&self.binary, &self.source, &mut self.holdings).await?);
+        Ok(())
     }
 
     async fn reload(&mut self) -> anyhow::Result<()> {
@@ -134,15 +141,28 @@ impl Master {
 
     async fn stop(mut self) -> anyhow::Result<()> {
         tracing::info!("draining");
+        // Only a server moves the journal to disk, so one that has died is replaced even now.
+        let replaced = if self.current.is_none() { self.start_from_source().await } else { Ok(()) };
         self.holdings.keep(Vec::new());
         self.children().for_each(Child::stop);
         let mut status = ExitStatus::default();
         for child in self.children() {
             status = child.exit().await?;
         }
+        replaced.context("undelivered records may be only in memory until the next start")?;
         ensure!(status.success(), "the server did not stop cleanly ({status})");
         tracing::info!("stopped");
         Ok(())
+    }
+}
+
+/// Runs a start, and tells whether a stop came meanwhile. A server takes requests just before it reports ready, so
+/// only one that hangs is given up on and killed.
+async fn see_through<T>(start: impl Future<Output = T>, signals: &mut Signals) -> (Option<T>, bool) {
+    let mut start = pin!(start);
+    tokio::select! {
+        outcome = &mut start => (Some(outcome), false),
+        () = signals.stop() => (timeout(START_GRACE, start).await.ok(), true),
     }
 }
 

@@ -1,11 +1,12 @@
 //! What the journal's two folders hold, and who may read it.
 
-use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::time::Duration;
+use std::{fs, thread};
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Load, Outlet, Traffic, tree, wait_until};
+use crate::harness::{Config, Load, Outlet, Signal, Traffic, tree, wait_until};
 
 #[test]
 fn with_healthy_sinks_nothing_is_written_under_spill_dir() {
@@ -63,6 +64,30 @@ fn a_stop_right_after_a_crash_also_moves_the_dead_servers_records_to_disk() {
     outlet.set_up(true);
     gateway.restart();
     ledger.wait_for_all(|| outlet.lines());
+}
+
+#[test]
+fn a_stop_at_any_moment_of_a_restart_or_a_reload_leaves_nothing_in_memory() {
+    let mut outlet = Outlet::down();
+    let mut gateway = Config::new().without_record_file().sink("out", &outlet.sink()).start();
+    let load = Load::start(&gateway, Traffic { requests_per_connection: 1, ..Traffic::steady() });
+    for round in 0..16_u32 {
+        load.wait_for_more(100);
+        // A restart begins 50 ms after the crash, and a reload at once.
+        let microseconds = if round.is_multiple_of(2) {
+            gateway.kill_server();
+            40_000..70_000
+        } else {
+            gateway.process.signal(Signal::HUP);
+            0..20_000
+        };
+        thread::sleep(Duration::from_micros(rand::random_range(microseconds)));
+        gateway.stop();
+        assert_eq!(gateway.segments("memory").len(), 0, "round {round}");
+        gateway.restart();
+    }
+    outlet.set_up(true);
+    assert_eq!(load.stop().wait_for_all(|| outlet.lines()), 0);
 }
 
 #[test]
