@@ -118,3 +118,22 @@ fn a_version_1_journal_is_delivered_from_its_cursor_on() {
     assert_eq!(outlet.tail.next_lines(expected.lines().count()), expected.lines().collect::<Vec<_>>());
     assert_eq!(gateway.metric("journal_damaged_total"), 0);
 }
+
+#[test]
+fn a_stream_from_a_later_release_is_left_as_it_is() {
+    let (mut gateway, mut outlet, _) = backlog(Gateway::stop);
+    let path = gateway.segments("spill").remove(0);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[8..16].copy_from_slice([2_u32.to_le_bytes(), (!2_u32).to_le_bytes()].as_flattened());
+    fs::write(path, bytes).unwrap();
+    let contents = |gateway: &Gateway| -> Vec<_> {
+        gateway.segments("spill").iter().map(|path| fs::read(path).unwrap()).collect()
+    };
+    let before = contents(&gateway);
+
+    gateway.restart();
+    wait_until("the log to name the version", || gateway.logged("format version 2") > 0);
+    gateway.stop();
+    assert!(contents(&gateway) == before, "the segments changed");
+    assert_eq!(outlet.lines().len(), 0);
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::harness::{Config, Gateway, Load, Outlet, Peer, Request, Traffic, wait_until};
+use crate::harness::{Config, Gateway, Load, Outlet, Peer, Request, Traffic, event_id, wait_until};
 
 const MIB: u64 = 1 << 20;
 
@@ -85,4 +85,23 @@ fn a_sink_that_accepts_and_never_reads_holds_up_no_other_and_misses_nothing() {
         let ids = std::iter::repeat_with(|| link.frame().record["event"]["id"].as_u64().unwrap());
         assert_eq!(ledger.assert_delivered(ids.take_while(|&id| id != 4000)), 0);
     }
+}
+
+#[test]
+fn a_live_record_does_not_wait_for_the_backlog_of_an_earlier_run() {
+    let peer = Peer::unix();
+    let mut gateway = Config::new().without_record_file().sink("syslog", &peer.sink()).start();
+    // Several times what the socket and the sink's buffer hold.
+    let mut ledger = Load::start(&gateway, Traffic { padding: 6000, ..Traffic::of(1500) }).finish();
+    ledger.assert_all_accepted();
+    gateway.stop();
+
+    gateway.restart();
+    let mut link = peer.accept();
+    link.wait_for_data();
+    gateway.send(&Request::pixel(r#"{"id":1500}"#)).assert_gif();
+    ledger.acknowledged.push((1500, "/t.gif"));
+    let ids: Vec<_> = (0..=1500).map(|_| event_id(&link.frame().record.line)).collect();
+    assert!(ids[..750].contains(&1500), "the live record came after half of the backlog");
+    assert_eq!(ledger.assert_delivered(ids), 0);
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::harness::{
-    BINARY, Broker, Config, Connection, Gateway, Load, Request, Signal, Traffic, kafka_sink, wait_until,
+    BINARY, Broker, Config, Connection, Gateway, Load, Request, Rsyslog, Signal, Traffic, kafka_sink, wait_until,
 };
 
 const NEW_ROUTE: &str = "path = '/new.gif'\ncontent = 'gif'";
@@ -61,6 +61,22 @@ fn reloads_send_nothing_twice_to_kafka() {
     ledger.assert_all_accepted();
     gateway.stop();
     assert_eq!(ledger.wait_for_all(|| topic.lines()), 0);
+}
+
+#[test]
+#[ignore = "needs rsyslog"]
+fn a_reload_sends_nothing_twice_to_rsyslog() {
+    let mut rsyslog = Rsyslog::start();
+    let mut gateway = Config::new().without_record_file().sink("rsyslog", &rsyslog.sink()).start();
+    let load = Load::start(&gateway, Traffic::steady());
+    load.wait_for_more(500);
+    gateway.reload();
+    let ledger = load.stop();
+    ledger.assert_all_accepted();
+    gateway.stop();
+    rsyslog.stop();
+    let records = || rsyslog.output.lines().iter().map(|line| line.replacen("beacon ", "", 1)).collect();
+    assert_eq!(ledger.wait_for_all(records), 0);
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! `beacongate replay`, from saved records to one sink.
 
 use std::fs::{self, File};
-use std::process::Output;
+use std::process::{Command, Output};
 
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::harness::{Config, Load, Outlet, Peer, Request, Tail, Traffic, beacongate, event_id, gzip};
+use crate::harness::{BINARY, Config, Load, Outlet, Peer, Request, Tail, Traffic, beacongate, event_id, gzip};
 
 fn record(topic: &str, time: &str, id: u64) -> String {
     let request_id = format!("019b8d2e-0000-7000-8000-{id:012}");
@@ -185,4 +185,21 @@ fn replay_shares_a_sink_with_a_live_gateway() {
     gateway.stop();
     ledger.acknowledged.extend(ids.map(|id| (id, "/t.gif")));
     assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+}
+
+#[test]
+#[ignore = "needs script"]
+fn a_terminal_gets_a_progress_bar_and_a_pipe_only_the_summary() {
+    let input = file(&saved());
+    let replay = Replay::run("--sink all 0", &[&input]);
+    assert_eq!(replay.report().lines().count(), 1, "{}", replay.report());
+
+    // `script` runs its command on a terminal.
+    let mut script = Command::new("script");
+    script.args(["--quiet", "--return", "--command", r#""$GATEWAY" replay --config site.toml --sink all 0"#]);
+    script.arg("screen").envs([("GATEWAY", BINARY), ("TERM", "xterm"), ("SHELL", "/bin/sh")]);
+    let output = script.current_dir(&replay.folder).output().unwrap();
+    let screen = String::from_utf8_lossy(&output.stdout);
+    assert!(output.status.success(), "{output:?}");
+    assert!(screen.contains('█') && screen.contains(&format!("{0} B/{0} B", input.len())), "{screen}");
 }

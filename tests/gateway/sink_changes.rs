@@ -60,3 +60,24 @@ fn swapping_a_dead_sink_for_another_in_a_reload_loses_nothing() {
     assert_eq!(ledger.wait_for_all(|| new.lines()), 0);
     wait_until("the dead sink's backlog", || gateway.set_aside("dead").iter().any(|line| event_id(line) == 0));
 }
+
+#[test]
+fn a_backlog_goes_where_it_was_due_after_two_sinks_swap_their_topics() {
+    let (mut first, mut second) = (Outlet::down(), Outlet::down());
+    let config = |topic_of_first: &str, topic_of_second: &str| {
+        base()
+            .route("path = '/app'\ncontent = 'beacon'\ntopic = 'app'")
+            .sink("first", &format!("{}topics = ['{topic_of_first}']", first.sink()))
+            .sink("second", &format!("{}topics = ['{topic_of_second}']", second.sink()))
+    };
+    let mut gateway = config("beacon", "app").start();
+    let ledger = Load::start(&gateway, Traffic { paths: &["/t.gif", "/app"], ..Traffic::of(2000) }).finish();
+    gateway.stop();
+
+    gateway.configure(&config("app", "beacon").text());
+    first.set_up(true);
+    second.set_up(true);
+    gateway.restart();
+    assert_eq!(ledger.only("/t.gif").wait_for_all(|| first.lines()), 0);
+    assert_eq!(ledger.only("/app").wait_for_all(|| second.lines()), 0);
+}

@@ -1,9 +1,11 @@
 //! The syslog sink, against a mock peer on a unix socket and on TCP.
 
+use std::time::Instant;
+
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::harness::{Config, Gateway, Peer, Record, Request};
+use crate::harness::{Config, Gateway, Peer, Record, Request, wait_for};
 
 fn sending_to(peer: &Peer, keys: &str) -> Gateway {
     Config::new().env("TZ", "UTC").sink("syslog", &(peer.sink() + keys)).start()
@@ -112,4 +114,19 @@ fn a_frame_may_be_max_message_size_long() {
     assert_eq!((frame.length, &*frame.topic), (8096, "beacon"));
     gateway.send(&with_text(room + 1)).assert_gif();
     assert_eq!(link.frame().record["error"], "oversize");
+}
+
+#[test]
+fn a_frame_that_the_peer_read_just_before_it_closed_is_sent_again() {
+    for make_peer in [Peer::unix, Peer::tcp] {
+        // A peer that stays up 2 s confirms the frame, so a try that took that long shows nothing.
+        let (peer, _gateway, line) = wait_for("a peer that closes within 2 s", || {
+            let peer = make_peer().listening();
+            let (gateway, start) = (sending_to(&peer, ""), Instant::now());
+            gateway.send(&Request::pixel("{}")).assert_gif();
+            let line = peer.accept().frame().record.line;
+            (start.elapsed().as_secs() < 2).then_some((peer, gateway, line))
+        });
+        assert_eq!(peer.accept().frame().record.line, line);
+    }
 }
