@@ -8,7 +8,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::harness::{
-    BINARY, Broker, Config, Connection, Gateway, Load, Request, Signal, Traffic, kafka_sink, wait_until,
+    BINARY, Broker, Config, Connection, Gateway, Load, Request, Rsyslog, Signal, Traffic, kafka_sink, wait_until,
 };
 
 const NEW_ROUTE: &str = "path = '/new.gif'\ncontent = 'gif'";
@@ -64,6 +64,22 @@ fn reloads_send_nothing_twice_to_kafka() {
 }
 
 #[test]
+#[ignore = "needs rsyslog"]
+fn a_reload_sends_nothing_twice_to_rsyslog() {
+    let mut rsyslog = Rsyslog::start();
+    let mut gateway = Config::new().without_record_file().sink("rsyslog", &rsyslog.sink()).start();
+    let load = Load::start(&gateway, Traffic::steady());
+    load.wait_for_more(500);
+    gateway.reload();
+    let ledger = load.stop();
+    ledger.assert_all_accepted();
+    gateway.stop();
+    rsyslog.stop();
+    let records = || rsyslog.output.lines().iter().map(|line| line.replacen("beacon ", "", 1)).collect();
+    assert_eq!(ledger.wait_for_all(records), 0);
+}
+
+#[test]
 fn a_bad_config_keeps_the_old_server_and_a_mended_one_takes_effect() {
     let mut gateway = Gateway::start();
     let (load, server) = (Load::start(&gateway, Traffic::steady()), gateway.server());
@@ -71,8 +87,8 @@ fn a_bad_config_keeps_the_old_server_and_a_mended_one_takes_effect() {
     for (text, blamed) in [
         (Config::new().server("wokers = 2").text(), "wokers"),
         ("[server".into(), "gateway.toml"),
-        (good.replace("memory_dir = 'memory'", "memory_dir = 'elsewhere'"), "memory_dir"),
-        (good.replace("spill_dir = 'spill'", "spill_dir = 'elsewhere'"), "spill_dir"),
+        (good.replace("memory_dir = 'memory'", "memory_dir = 'elsewhere'"), "takes a restart"),
+        (good.replace("spill_dir = 'spill'", "spill_dir = 'elsewhere'"), "takes a restart"),
     ] {
         gateway.configure(&text);
         let log = gateway.fail_to_reload();
