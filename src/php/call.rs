@@ -28,6 +28,8 @@ enum Stage {
     /// The script has called `fastcgi_finish_request()`, and runs on.
     Finished,
     Ended,
+    /// The worker has died, or does not speak FastCGI.
+    Broken,
 }
 
 pub struct Call {
@@ -58,7 +60,11 @@ impl Call {
 
     /// Writes the start of the request. If this fails, PHP has seen nothing of it.
     pub async fn begin(&mut self) -> bool {
-        Self::stream(&mut self.connection).write_buf(&mut self.outgoing).await.is_ok()
+        let is_begun = Self::stream(&mut self.connection).write_buf(&mut self.outgoing).await.is_ok();
+        if let (false, Connection::Leased(lease)) = (is_begun, &self.connection) {
+            lease.forget_job();
+        }
+        is_begun
     }
 
     pub async fn read_head(&mut self, reply: &mut Reply) -> Result<(), Refusal> {
@@ -125,12 +131,16 @@ impl Call {
             Some(Record::Output(output)) => return Ok(Some(output)),
             Some(Record::Errors(text)) if self.pool.is_finish_signal(&text) => self.stage = Stage::Finished,
             Some(Record::Errors(text)) => self.pool.log.write(&text),
-            Some(Record::Invalid) => return Err(self.fail("the reply is not FastCGI")),
+            Some(Record::Invalid) => {
+                self.stage = Stage::Broken;
+                return Err(self.fail("the reply is not FastCGI"));
+            }
             Some(Record::End) => {
                 self.stage = Stage::Ended;
+                // What is left of the body would be taken for the next request.
+                let is_line_clean = self.is_sent() && self.received.is_empty();
                 if let Connection::Leased(lease) = &mut self.connection {
-                    // What is left of the body would be taken for the next request.
-                    lease.end(self.outgoing.is_empty() && self.body.is_none() && self.received.is_empty());
+                    lease.end(is_line_clean);
                 }
             }
         }
@@ -156,6 +166,7 @@ impl Call {
             },
             read = reader.read_buf(&mut self.received) => {
                 if !read.is_ok_and(|length| length > 0) {
+                    self.stage = Stage::Broken;
                     // A pool's own worker is reported when it exits, with the cause.
                     return Err(match self.connection {
                         Connection::Leased(_) => Refusal::PhpFailed,
@@ -172,17 +183,35 @@ impl Call {
         while !self.has_ended() && self.step().await.is_ok() {}
     }
 
-    /// Lets a script whose client has left fail at its next output, as it would under php-fpm.
-    pub fn abandon(mut self) {
-        let Connection::Leased(lease) = &mut self.connection else { return };
-        if self.outgoing.is_empty() && self.body.is_none() {
-            lease.refuse_output(&mut self.received);
-        }
-        while !self.has_ended() && self.next_received().is_ok_and(|record| record.is_some()) {}
+    /// For a reply that nobody wants any more. The script still gets the rest of its body.
+    pub async fn abandon(mut self) {
+        while self.has_more() && !self.is_sent() && self.transfer().await.is_ok() && self.take_received().is_ok() {}
+    }
+
+    fn is_sent(&self) -> bool {
+        self.outgoing.is_empty() && self.body.is_none()
     }
 
     fn fail(&self, reason: &str) -> Refusal {
         self.pool.log.write(reason.as_bytes());
         Refusal::PhpFailed
+    }
+}
+
+/// A call is dropped when its client has gone, and when its thread ends at a stop or reload. Neither may kill the
+/// script halfway through its work, unless it would otherwise take part of its body for the whole.
+impl Drop for Call {
+    fn drop(&mut self) {
+        let is_sent = self.is_sent();
+        let Connection::Leased(lease) = &mut self.connection else { return };
+        match self.stage {
+            // The script fails at its next output, as it would under php-fpm.
+            Stage::Replying if is_sent => {
+                lease.refuse_output(&mut self.received);
+                while !self.has_ended() && self.next_received().is_ok_and(|record| record.is_some()) {}
+            }
+            Stage::Finished if is_sent => lease.leave_to_owner(self.pool, std::mem::take(&mut self.received)),
+            _ => {}
+        }
     }
 }

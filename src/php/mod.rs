@@ -37,8 +37,6 @@ use script::{Script, Target};
 use settings::Backend;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A worker can die between requests. Until it is noticed, a request may be given it and have to try another.
-const TRIES: usize = 3;
 const PATH_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// `[php.NAME]`
@@ -120,7 +118,12 @@ impl Pool {
             fastcgi::append_body(&mut opening, request.body.bytes(), true);
         }
         let opening = Bytes::from(opening);
-        for _ in 0..TRIES {
+        // Workers can die between requests, even all at once. Until that is noticed, a request is offered each.
+        let tries = match &self.settings.backend {
+            Backend::Own(processes) => processes.scaling.max_children + 1,
+            Backend::Pass(_) => 1,
+        };
+        for _ in 0..tries {
             let connection = match &self.settings.backend {
                 Backend::Own(processes) => Connection::Leased(self.lease(processes, request, script).await?),
                 Backend::Pass(address) => Connection::Passed(Box::pin(self.connect(address)).await?),

@@ -94,7 +94,8 @@ impl Shared {
                 self.push(bytes.clone(), max_file).await;
             }
             if call.has_more() && self.queue.borrow().is_abandoned {
-                return call.abandon();
+                drop(self);
+                return call.abandon().await;
             }
             ending = output.map(drop);
         }

@@ -51,6 +51,17 @@ impl Layout {
         PathBuf::from(OsStr::from_bytes(&[self.root.as_os_str().as_bytes(), name].concat()))
     }
 
+    /// A `no_exec` folder that is a link to another folder of the root has a second name.
+    pub fn bar_link_targets(&mut self) {
+        let real_name = |folder: &Vec<u8>| {
+            let real = self.file(folder).canonicalize().ok()?;
+            let inside = real.strip_prefix(self.root.canonicalize().ok()?).ok()?;
+            Some([b"/", inside.as_os_str().as_bytes(), b"/"].concat()).filter(|name| name != folder)
+        };
+        let real_names: Vec<_> = self.no_exec.iter().filter_map(real_name).collect();
+        self.no_exec.extend(real_names);
+    }
+
     /// `path` is normalised, so it cannot climb.
     pub fn resolve(&self, path: &[u8]) -> Target {
         if is_hidden(path) {

@@ -190,7 +190,7 @@ impl Written {
             let path = crate::request::normalise_path(format!("/{path}").as_bytes());
             path.ok_or_else(|| Invalid::new(key, "must be a path below the root"))
         };
-        let layout = Layout {
+        let mut layout = Layout {
             root,
             index: self.index.clone(),
             front_controller: self
@@ -206,6 +206,7 @@ impl Written {
                 .collect::<Result<_, _>>()?,
             follow_symlinks: self.follow_symlinks,
         };
+        layout.bar_link_targets();
         Invalid::unless(self.index.iter().all(|name| !name.contains('/')), "index", "lists file names, with no `/`")?;
         let message = "must be a file below the root, with one of the `extensions`, and outside `no_exec`";
         Invalid::unless(

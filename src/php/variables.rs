@@ -21,7 +21,7 @@ pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: 
     if !script.path_info.is_empty() {
         out.param("PATH_INFO", &script.path_info);
     }
-    out.param("DOCUMENT_URI", [&script.name[..], &script.path_info].concat());
+    out.param("DOCUMENT_URI", &script.name);
     out.param("DOCUMENT_ROOT", settings.layout.root.as_os_str().as_bytes());
     out.param("REQUEST_URI", request.target());
     out.param("QUERY_STRING", request.query());
@@ -49,6 +49,10 @@ pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: 
     out.param("REDIRECT_STATUS", "200");
     out.param("BEACONGATE_REQUEST_ID", request.id.hyphenated().encode_lower(&mut [0; 36]));
     write_headers(out, request);
+    // A host in the target outranks the header, for routes too. HTTP/2 has only that one.
+    if let Some(authority) = head.uri.authority() {
+        out.param("HTTP_HOST", authority.as_str().rsplit('@').next().unwrap_or_default());
+    }
     extra.iter().filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| out.param(name, value));
     settings.fastcgi_params.iter().for_each(|(name, value)| out.param(name, value));
 }

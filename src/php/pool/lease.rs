@@ -5,10 +5,12 @@ use std::thread;
 
 use bytes::BytesMut;
 use socket2::SockRef;
+use tokio::io::AsyncReadExt;
 use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
 use super::{Job, Line, Roster, Stage};
+use crate::php::fastcgi::Record;
 use crate::php::script::Script;
 use crate::php::settings::Processes;
 use crate::php::{Pool, fastcgi};
@@ -120,6 +122,7 @@ impl Roster {
         let mut state = self.state();
         if let Some(process) = state.processes.get_mut(&pid).filter(|process| process.stage != Stage::Exiting) {
             process.stage = stage;
+            process.is_lost = stage == Stage::Dismissed { kill: true };
         }
         self.needs_owner.notify_one();
     }
@@ -142,6 +145,36 @@ impl Lease {
         } else {
             drop(state);
             self.roster.dismiss(line.pid, Stage::Dismissed { kill: false });
+        }
+    }
+
+    /// The worker was dead before the request reached it, so the script is not to blame.
+    pub fn forget_job(&self) {
+        if let Some(process) = self.roster.state().processes.get_mut(&self.line.as_ref().map_or(0, |line| line.pid)) {
+            process.job = None;
+        }
+    }
+
+    /// Has the owner's thread, which outlives the others, wait for a script that has finished its reply.
+    pub fn leave_to_owner(&mut self, pool: &'static Pool, received: BytesMut) {
+        let lease = Self { line: self.line.take(), ..*self };
+        self.roster.owner.get().map(|owner| owner.spawn(lease.run_out(pool, received)));
+    }
+
+    async fn run_out(mut self, pool: &Pool, mut received: BytesMut) {
+        match self.line.take().map(|line| line.move_to(thread::current().id())) {
+            Some(Ok(line)) => self.line = Some(line),
+            Some(Err(pid)) => return self.roster.dismiss(pid, Stage::Dismissed { kill: true }),
+            None => return,
+        }
+        loop {
+            match fastcgi::take_record(&mut received) {
+                Some(Record::Output(_)) => {}
+                Some(Record::Errors(text)) => pool.log.write(&text),
+                Some(Record::End) => return self.end(received.is_empty()),
+                None if self.stream().read_buf(&mut received).await.is_ok_and(|length| length > 0) => {}
+                None | Some(Record::Invalid) => return,
+            }
         }
     }
 

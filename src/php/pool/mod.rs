@@ -6,13 +6,14 @@ mod scaling;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use hyper::Method;
 use jiff::Timestamp;
 use tokio::net::UnixStream;
+use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 pub use lease::Lease;
@@ -61,6 +62,8 @@ pub struct Process {
     pub job: Option<Job>,
     /// Its fork server has died, so it shares no OPcache with newer workers.
     is_outdated: bool,
+    /// Its connection failed. It is killed to be sure, but may have died first, so its end is logged either way.
+    is_lost: bool,
     /// The owner's hold on the connection, to watch it and to cut it.
     socket: OwnedFd,
 }
@@ -84,6 +87,7 @@ pub struct State {
 pub struct Roster {
     state: Mutex<State>,
     needs_owner: Notify,
+    owner: OnceLock<Handle>,
 }
 
 impl Roster {

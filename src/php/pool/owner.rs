@@ -39,6 +39,7 @@ impl Owner {
         let Backend::Own(limits) = &pool.settings.backend else { return Ok(None) };
         let context = || format!("php {}", pool.settings.name);
         pool.roster.state().started = Timestamp::now();
+        pool.roster.owner.get_or_init(tokio::runtime::Handle::current);
         let mut duties = Duties {
             pool,
             limits,
@@ -141,7 +142,7 @@ impl Duties {
             }
             News::Exited(pid, how) => {
                 let process = self.pool.roster.state().remove(pid);
-                match process.filter(|process| process.stage != Stage::Exiting || how.is_crash()) {
+                match process.filter(|process| process.stage != Stage::Exiting || process.is_lost || how.is_crash()) {
                     Some(Process { job: Some(job), .. }) if job.duration.is_none() => {
                         self.say(&format!("worker {pid} {how} in {}", job.script.escape_ascii()));
                     }
@@ -240,7 +241,8 @@ impl Duties {
     /// In php-fpm's form, which tools parse.
     fn write_slow_log(&self, pid: Pid, script: &str, frames: &[String]) {
         let Some(path) = &self.limits.slowlog else {
-            return self.say(&format!("worker {pid} is slow in {script}: {}", frames.join(", from ")));
+            let trace = if frames.is_empty() { String::new() } else { format!(": {}", frames.join(", from ")) };
+            return self.say(&format!("worker {pid} is slow in {script}{trace}"));
         };
         self.say(&format!("worker {pid} is slow in {script}"));
         let (pool, time) = (self.pool, ZonedDateTime::now().strftime("%d-%b-%Y %H:%M:%S").to_string());
@@ -263,7 +265,16 @@ impl State {
         let (since, started) = (Instant::now(), Timestamp::now());
         self.processes.insert(
             pid,
-            Process { stage: Stage::Idle, since, started, requests: 0, job: None, is_outdated: false, socket },
+            Process {
+                stage: Stage::Idle,
+                since,
+                started,
+                requests: 0,
+                job: None,
+                is_outdated: false,
+                is_lost: false,
+                socket,
+            },
         );
         self.offer(Line { pid, stream, thread: thread::current().id() });
         Ok(())

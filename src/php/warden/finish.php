@@ -12,6 +12,11 @@ if (PHP_SAPI !== 'cli' && !function_exists('fastcgi_finish_request')) {
         $is_finished = true;
         while (ob_get_level() > 0 && @ob_end_flush()) {
         }
+        if (ob_get_level() > 0) {
+            // This buffer, such as zlib.output_compression's, gives up the rest of the reply only as the script ends.
+            ob_start(static fn () => '', 4096);
+            return true;
+        }
         // Each flush ends a record, so the signal has one to itself.
         flush();
         error_log('@SIGNAL@', 4);

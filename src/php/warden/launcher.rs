@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytes::BytesMut;
@@ -20,13 +20,14 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg}
 use rustix::process::Signal;
 
 use super::Plan;
-use super::process::send;
+use super::process::{ending, send};
 use super::stack::Offsets;
 use super::workspace::{Abilities, FORK_SERVER, PROBE, Workspace};
 use crate::php::fastcgi::{self, Opening, Record};
 use crate::php::pool::Pid;
 
 const PATIENCE: Duration = Duration::from_secs(20);
+const LIFE_CHECK: Duration = Duration::from_millis(20);
 const POOL_SOCKET: &str = "pool.sock";
 
 pub struct Launcher {
@@ -156,7 +157,7 @@ impl Launcher {
     fn claim(&self, pid: Pid) -> anyhow::Result<UnixStream> {
         for _ in 0..16 {
             let connection = UnixStream::connect(self.workspace.file(POOL_SOCKET))?;
-            match self.greet(&connection).context("PHP does not answer")? {
+            match self.greet(&connection, pid).inspect_err(|_| self.clear_backlog())? {
                 Some(answering) if answering == pid => {
                     connection.set_nonblocking(true)?;
                     return Ok(connection);
@@ -169,10 +170,19 @@ impl Launcher {
         bail!("PHP closes its connections")
     }
 
+    /// Connections that nobody accepts would in time fill the backlog, and then `connect` would block.
+    fn clear_backlog(&self) {
+        if self.listener.set_nonblocking(true).is_ok() {
+            while self.listener.accept().is_ok() {}
+            let _ = self.listener.set_nonblocking(false);
+        }
+    }
+
     /// Asks for a script that does not exist, because PHP drops a connection that stays silent for 5 s.
     /// Returns the pid that answered.
-    fn greet(&self, mut connection: &UnixStream) -> io::Result<Option<Pid>> {
-        connection.set_read_timeout(Some(PATIENCE))?;
+    fn greet(&self, mut connection: &UnixStream, expected: Pid) -> anyhow::Result<Option<Pid>> {
+        let deadline = Instant::now() + PATIENCE;
+        connection.set_read_timeout(Some(LIFE_CHECK))?;
         set_socket_passcred(connection, true)?;
         connection.write_all(&self.request("none"))?;
         let (mut received, mut pid) = (BytesMut::new(), None);
@@ -187,7 +197,12 @@ impl Launcher {
             let mut ancillary = RecvAncillaryBuffer::new(&mut space);
             let length =
                 match recvmsg(connection, &mut [IoSliceMut::new(&mut part)], &mut ancillary, RecvFlags::empty()) {
-                    Err(rustix::io::Errno::INTR) => continue,
+                    // The warden holds the listener too, so a PHP that dies as it starts closes nothing.
+                    Err(rustix::io::Errno::INTR | rustix::io::Errno::AGAIN) => match ending(expected) {
+                        Some(ending) => bail!("PHP {ending}"),
+                        None if Instant::now() >= deadline => bail!("PHP does not answer"),
+                        None => continue,
+                    },
                     Err(rustix::io::Errno::CONNRESET) => 0,
                     read => read?.bytes,
                 };

@@ -17,6 +17,7 @@ echo "\n", json_encode([
         && ($is_enabled === false || in_array(strtolower($is_enabled), ['1', 'on', 'yes', 'true'])),
     'preload' => (string) get_cfg_var('opcache.preload'),
     'prepend' => (string) get_cfg_var('auto_prepend_file'),
+    'open_basedir' => (string) get_cfg_var('open_basedir'),
 ]), "\n";
 flush();
 beacongate_parked();

@@ -5,7 +5,7 @@ use std::io;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
-use rustix::process::{self, Signal, WaitOptions};
+use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::launcher::Launcher;
@@ -86,6 +86,13 @@ async fn serve(
 
 pub fn send(pid: Pid, signal: Signal) {
     let _ = process::Pid::from_raw(pid).map(|pid| process::kill_process(pid, signal));
+}
+
+/// How a child has ended, if it has. It is left for `reap`, so that its id stays its own until then.
+pub fn ending(pid: Pid) -> Option<Ending> {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    let status = process::waitid(WaitId::Pid(process::Pid::from_raw(pid)?), options).ok()??;
+    status.exit_status().map(|code| code << 8).or(status.terminating_signal()).map(Ending)
 }
 
 fn reap() -> impl Iterator<Item = (Pid, Ending)> {

@@ -1,7 +1,8 @@
 //! The warden's private folder: the pool's socket, its ini file, and our own PHP scripts.
 
 use std::collections::BTreeMap;
-use std::os::unix::fs::PermissionsExt;
+use std::fs::File;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -13,6 +14,9 @@ use super::Plan;
 pub const PROBE: &str = "probe.php";
 pub const FORK_SERVER: &str = "fork-server.php";
 const FINISH: &str = "finish.php";
+const PREFIX: &str = "beacongate-php-";
+/// Written once the folder is locked, so that a new folder is not taken for a forsaken one.
+const LOCKED: &str = "locked";
 const INI: &str = "zz-beacongate.ini";
 
 /// What the system's PHP can do, with the pool's settings.
@@ -22,19 +26,28 @@ pub struct Abilities {
     has_opcache: bool,
     preload: String,
     prepend: String,
+    open_basedir: String,
 }
 
-pub struct Workspace(TempDir);
+pub struct Workspace {
+    folder: TempDir,
+    /// Shows that the folder is in use.
+    _lock: File,
+}
 
 impl Workspace {
     pub fn create(plan: &Plan) -> io::Result<Self> {
         // Not /tmp, which is cleaned by age.
         let parent = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir()).unwrap_or_else(std::env::temp_dir);
+        remove_forsaken(&parent);
         let folder = tempfile::Builder::new()
-            .prefix("beacongate-php-")
+            .prefix(PREFIX)
             .permissions(fs::Permissions::from_mode(0o700))
             .tempdir_in(parent)?;
-        let workspace = Self(folder);
+        let lock = File::open(folder.path())?;
+        lock.lock()?;
+        let workspace = Self { folder, _lock: lock };
+        fs::write(workspace.file(LOCKED), "")?;
         fs::write(workspace.file(PROBE), include_str!("probe.php"))?;
         fs::write(workspace.file(FORK_SERVER), include_str!("fork-server.php"))?;
         workspace.write_ini(plan, &[])?;
@@ -42,7 +55,7 @@ impl Workspace {
     }
 
     pub fn path(&self) -> &Path {
-        self.0.path()
+        self.folder.path()
     }
 
     pub fn file(&self, name: &str) -> PathBuf {
@@ -64,17 +77,20 @@ impl Workspace {
         }
         fs::write(&file, script)?;
         let mut own = vec![(key, file.as_str())];
-        if plan.account.is_root() {
-            own.push(("opcache.preload_user", "root"));
+        let allowed = format!("{}:{file}", abilities.open_basedir);
+        if !abilities.has_opcache && !abilities.open_basedir.is_empty() {
+            own.push(("open_basedir", &allowed));
         }
         self.write_ini(plan, &own)
     }
 
     fn write_ini(&self, plan: &Plan, own: &[(&str, &str)]) -> io::Result<()> {
         let lines = |values: &BTreeMap<String, String>| -> String {
-            let users = values.iter().filter(|(name, _)| own.iter().all(|(ours, _)| ours != name));
-            users.map(|(name, value)| line(name, value)).collect()
+            let ours = |name: &str| own.iter().find(|(key, _)| *key == name).map(|(_, value)| *value);
+            values.iter().map(|(name, value)| line(name, ours(name).unwrap_or(value))).collect()
         };
+        // Without this, PHP refuses to preload as root.
+        let for_root: &[_] = if plan.account.is_root() { &[("opcache.preload_user", "root")] } else { &[] };
         // With `fix_pathinfo` off, PHP would run PATH_TRANSLATED and not the script that was resolved.
         let fixed = [("cgi.fix_pathinfo", "1"), ("fastcgi.logging", "1"), ("doc_root", ""), ("user_dir", "")];
         let for_own_scripts = [
@@ -96,6 +112,7 @@ impl Workspace {
             lines(&plan.ini),
             lines(&plan.admin_ini),
             pairs(&fixed),
+            pairs(for_root),
             pairs(own),
             section(&plan.root),
             lines(&locked),
@@ -103,6 +120,18 @@ impl Workspace {
             pairs(&for_own_scripts),
         ];
         fs::write(self.file(INI), text.concat())
+    }
+}
+
+/// Removes this user's folders whose wardens were killed.
+fn remove_forsaken(parent: &Path) {
+    for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
+        let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
+            && entry.metadata().is_ok_and(|folder| folder.is_dir() && folder.uid() == nix::unistd::geteuid().as_raw());
+        let path = entry.path();
+        if is_ours && path.join(LOCKED).exists() && File::open(&path).is_ok_and(|folder| folder.try_lock().is_ok()) {
+            let _ = fs::remove_dir_all(path);
+        }
     }
 }
 
