@@ -20,6 +20,7 @@ mod lifecycle;
 mod limits;
 mod master;
 mod outages;
+mod php;
 mod pixels;
 mod reloads;
 mod replay;
