@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytes::BytesMut;
+use nix::unistd::User;
 use rustix::net::sockopt::{Timeout, set_socket_passcred, set_socket_timeout};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::Signal;
@@ -63,7 +64,14 @@ impl Launcher {
         let mut scanned = OsString::from(self.plan.env.get("PHP_INI_SCAN_DIR").map_or("", String::as_str));
         scanned.extend([":".as_ref(), self.workspace.path().as_os_str()]);
         // The environment shows in `$_SERVER`, so the gateway's own stays out of it.
-        command.env_clear().envs(&self.plan.env).env("PHP_INI_SCAN_DIR", scanned).current_dir("/");
+        command.env_clear();
+        // As php-fpm does. Programs that scripts run look for their settings there.
+        if let Ok(Some(user)) = User::from_uid(self.plan.account.user.into())
+            && !user.uid.is_root()
+        {
+            command.env("USER", user.name).env("HOME", user.dir);
+        }
+        command.envs(&self.plan.env).env("PHP_INI_SCAN_DIR", scanned).current_dir("/");
         command.env("PHP_FCGI_MAX_REQUESTS", "0").env_remove("PHP_FCGI_CHILDREN");
         command.args(self.plan.php_ini.iter().flat_map(|path| ["-c".as_ref(), path.as_os_str()]));
         command

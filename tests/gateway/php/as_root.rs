@@ -29,6 +29,8 @@ fn each_pool_runs_as_its_own_user_or_else_as_the_servers() {
         assert_eq!(gateway.get("/ids.php").json(), json!([own.uid.as_raw(), group.gid.as_raw(), false]));
         assert_eq!(gateway.get("/other/ids.php").json(), json!([nobody.uid.as_raw(), nobody.gid.as_raw(), false]));
         assert_eq!(gateway.pool_folder().metadata().unwrap().uid(), own.uid.as_raw());
+        let variables = gateway.get("/server.php").json();
+        assert_eq!(json!([variables["USER"], variables["HOME"]]), json!([own.name, own.dir]));
         gateway.reload();
     }
 }
