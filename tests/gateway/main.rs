@@ -18,6 +18,7 @@ mod kafka_faults;
 mod kafka_sink;
 mod lifecycle;
 mod limits;
+mod lua;
 mod master;
 mod outages;
 mod pixels;

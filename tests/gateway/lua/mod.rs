@@ -1,0 +1,5 @@
+//! Scripts on the gateway.
+
+mod cases;
+mod differential;
+mod peers;
