@@ -3,13 +3,20 @@ local current = require "gateway.current"
 local host = require "gateway.host"
 local scheduler = require "gateway.scheduler"
 
--- luacheck: globals ngx print coroutine table os package
+-- luacheck: globals ngx ndk print coroutine table os package
 ngx = require "gateway.ngx"
 package.loaded.ngx = ngx
 print = function(...) ngx.log(ngx.NOTICE, ...) end
 for name, replacement in pairs(scheduler.coroutine) do coroutine[name] = replacement end
 -- It would end every worker's requests, not one process's.
 os.exit = current.missing "os.exit"
+ndk = setmetatable({}, { __index = function(_, name) current.missing("ndk." .. name)() end })
+
+for _, name in ipairs {
+    "balancer", "errlog", "ocsp", "pipe", "process", "semaphore", "ssl", "ssl.clienthello", "ssl.session",
+} do
+    package.preload["ngx." .. name] = current.missing("ngx." .. name)
+end
 
 -- What resty.core would put in place is there already.
 table.insert(package.loaders, 1, function(name)
@@ -21,7 +28,10 @@ table.insert(package.loaders, 1, function(name)
 end)
 table.insert(package.loaders, function(name) return host.fallback[name] end)
 
-for _, name in ipairs { "clone", "isarray", "isempty", "nkeys" } do table[name] = host.fallback["table." .. name]() end
+for _, name in ipairs { "clone", "isarray", "isempty", "nkeys" } do
+    table[name] = host.fallback["table." .. name]()
+    host.fallback["table." .. name] = function() return table[name] end
+end
 -- OpenResty's own settings.
 jit.opt.start("maxtrace=8000", "maxrecord=16000", "minstitch=3", "maxmcode=40960")
 

@@ -46,7 +46,8 @@ local function new(is_safe)
         for index, name in ipairs(SWITCHES) do bits = bits + (settings[name] and 2 ^ (index - 1) or 0) end
     end
     for name, default in pairs(settings) do
-        json[name] = function(value)
+        json[name] = function(value, extra)
+            if extra ~= nil then current.bad_argument(2, name, "found too many arguments") end
             if value ~= nil and type(default) == "number" then
                 settings[name] = integer(value, 1, name, 1, name == "encode_number_precision" and 16 or MOST)
             elseif value ~= nil then

@@ -15,8 +15,8 @@ local scheduler = { FLUSH = FLUSH, EOF = EOF, EXIT = EXIT, REDIRECTED = REDIRECT
 
 local tasks, idle = {}, {}
 
--- The `ngx.ctx` that a subrequest was given, by its task's id. The caller of the subrequest keeps it alive.
-scheduler.inherited = setmetatable({}, { __mode = "v" })
+-- What a subrequest shares with its caller, who keeps it alive, by the id of the subrequest's task.
+scheduler.links = setmetatable({}, { __mode = "v" })
 
 function scheduler.signal(kind, argument)
     return yield(SIGNAL, kind, argument)
@@ -25,6 +25,16 @@ end
 -- Waits for an operation that a native function has started, and returns its outcome.
 function scheduler.wait(operation)
     return yield(SIGNAL, WAIT, current.check(operation))
+end
+
+-- If the thread is killed meanwhile, `resource` is released.
+function scheduler.wait_holding(resource, operation)
+    local task = current.task
+    local record = task.threads and task.threads[task.running] or {}
+    record.held = resource
+    local outcome = scheduler.wait(operation)
+    record.held = nil
+    return outcome
 end
 
 local function serve(handler)
@@ -63,6 +73,9 @@ local function end_thread(task, thread, results)
 end
 
 function scheduler.kill(task, thread)
+    local held = task.threads[thread].held
+    local release = held and task.resources and task.resources[held]
+    if release then release(held) end
     task.alive, task.threads[thread] = task.alive - 1, nil
     for operation, waiting in pairs(task.waits or {}) do
         if waiting == thread then task.waits[operation] = nil end
@@ -82,10 +95,15 @@ local function conclude(task)
     return DONE
 end
 
+local function carry_on(thread, value)
+    if value == nil then return resume(thread) end
+    return resume(thread, value)
+end
+
 local function drive(task, thread, value)
     while thread do
         task.running = thread
-        local ok, signal, kind, argument = resume(thread, value)
+        local ok, signal, kind, argument = carry_on(thread, value)
         local following
         if not ok then
             if thread == task.entry then return FAILED, describe(thread, signal) end
@@ -113,12 +131,14 @@ local function drive(task, thread, value)
     return conclude(task)
 end
 
+local BODY_FILTER = 7
 local CAN_WAIT = { [3] = true, [4] = true, [5] = true, [9] = true }
 
 function scheduler.run(id, phase, handler)
     local task = tasks[id]
     if not task then
-        task = { ctx = scheduler.inherited[id], phase = phase, alive = 0, entry = nil, running = nil }
+        local link = scheduler.links[id]
+        task = { link = link, ctx = link and link.ctx, phase = phase, alive = 0, entry = nil, running = nil }
         tasks[id] = task
     end
     current.task, current.phase = task, phase
@@ -127,9 +147,9 @@ function scheduler.run(id, phase, handler)
         task.phase, task.alive, task.entry = phase, 1, remove(idle) or create(serve)
         return drive(task, task.entry, handler)
     end
-    local ok, problem = xpcall(handler, traceback)
-    if not ok then return FAILED, type(problem) == "string" and problem or "unknown reason" end
-    local exit = task.exit
+    local ok, result = xpcall(handler, traceback)
+    if not ok then return FAILED, type(result) == "string" and result or "unknown reason" end
+    local exit = phase == BODY_FILTER and result == ngx.ERROR and result or task.exit
     task.exit = nil
     return exit and EXIT or DONE, exit
 end
@@ -171,6 +191,7 @@ local function light_thread(thread)
 end
 
 local function thread_status(thread)
+    if type(thread) ~= "thread" then current.bad_argument(1, "status", "coroutine expected") end
     local record = light_thread(thread)
     if record then return record.results and "zombie" or "running" end
     return relaying[thread] and "running" or scheduler.is_light[thread] and "dead" or status(thread)
@@ -191,12 +212,22 @@ local function unless_failed(ok, ...)
     return ...
 end
 
+local function create_own(body, name)
+    if type(body) ~= "function" then current.bad_argument(1, name, "Lua function expected") end
+    return create(body)
+end
+
 scheduler.coroutine = {
+    create = function(body) return create_own(body, "create") end,
     resume = resume_own,
     status = thread_status,
     wrap = function(body)
-        local thread = create(body)
-        return function(...) return unless_failed(resume_own(thread, ...)) end
+        local thread = create_own(body, "wrap")
+        return function(...)
+            -- OpenResty returns this refusal, where Lua raises it.
+            if status(thread) == "dead" then return resume_own(thread) end
+            return unless_failed(resume_own(thread, ...))
+        end
     end,
 }
 

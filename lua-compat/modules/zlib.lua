@@ -26,6 +26,7 @@ local function open(deflates, wrapper, level)
 end
 
 local function run(stream, input, flush)
+    if stream.has_ended and not input then return "", true end
     local ended = native.zlib_run(input, nil, stream.id, flush)
     local text = native.text(1)
     if ended ~= ended then
@@ -33,7 +34,8 @@ local function run(stream, input, flush)
         current.raise(text)
     end
     local total_in, total_out = native.number(1), native.number(2)
-    if ended == 1 then native.zlib_close(nil, nil, stream.id) end
+    stream.has_ended = ended == 1
+    if stream.has_ended then native.zlib_close(nil, nil, stream.id) end
     return text, ended == 1, total_in, total_out
 end
 
@@ -46,9 +48,9 @@ local zlib = { BEST_SPEED = 1, BEST_COMPRESSION = 9, _VERSION = "lua-zlib 1.2" }
 function zlib.inflate(window_bits)
     local stream
     return function(input)
-        input = input == nil and "" or current.string_argument(input, 1, "inflate")
+        input = input and current.string_argument(input, 1, "inflate")
         if not stream then
-            if input == "" then return "", false, 0, 0 end
+            if not input or input == "" then return "", false, 0, 0 end
             -- Above 31, zlib tells gzip from its own format by the header.
             local detects = (window_bits or 47) > 31
             stream = open(0, detects and (input:byte() == 0x1f and GZIP or ZLIB) or wrapper_of(window_bits), 0)
@@ -58,6 +60,7 @@ function zlib.inflate(window_bits)
 end
 
 function zlib.deflate(level, window_bits)
+    if level and (level < -1 or level > 9) then current.raise "InternalError: the level must be from -1 to 9" end
     local stream = open(1, wrapper_of(window_bits or 15), level and level >= 0 and level or 6)
     return function(input, flush)
         local mode = FLUSHES[flush or input and "none" or "finish"]

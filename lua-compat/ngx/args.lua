@@ -1,4 +1,5 @@
 -- Queries and forms, to and from tables.
+local arity = require "gateway.arity"
 local current = require "gateway.current"
 local native = require "gateway.native"
 
@@ -30,7 +31,7 @@ function args.decode(form, limit, fields)
 end
 
 local function escape(value)
-    native.escape_uri(tostring(value), nil, 1)
+    native.escape_uri(tostring(value))
     return text(1)
 end
 
@@ -72,9 +73,21 @@ function args.split_target(target, more)
     return path, query
 end
 
-args.api = {
+-- nginx sends no request inside itself to a path that is empty, climbs or holds a NUL.
+function args.is_safe_path(path)
+    path = path:gsub("%%(%x%x)", function(hex) return string.char(tonumber(hex, 16)) end)
+    return path ~= "" and not path:find "%z" and not ("/" .. path .. "/"):find("/../", 1, true)
+end
+
+args.api = arity({
     encode_args = args.encode,
-    decode_args = function(form, limit) return args.decode(current.string_argument(form, 1, "decode_args"), limit) end,
-}
+    decode_args = function(form, limit)
+        form = current.string_argument(form, 1, "decode_args")
+        return args.decode(form, limit and current.number_argument(limit, 2, "decode_args"))
+    end,
+}, {
+    { "encode_args", 1, 1, "expecting 1 argument but seen %d" },
+    { "decode_args", 1, 2, "expecting 1 or 2 arguments but seen %d" },
+})
 
 return args

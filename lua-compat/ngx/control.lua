@@ -1,5 +1,6 @@
 -- Ends a handler early: `ngx.exit`, `ngx.redirect` and `ngx.exec`.
 local args = require "gateway.ngx.args"
+local arity = require "gateway.arity"
 local current = require "gateway.current"
 local native = require "gateway.native"
 local scheduler = require "gateway.scheduler"
@@ -30,15 +31,15 @@ function api.exit(status)
 end
 
 function api.redirect(target, status)
-    target, status = current.string_argument(target, 1, "redirect"), status or 302
+    target = current.string_argument(target, 1, "redirect")
+    status = current.number_argument(status or 302, 2, "redirect")
     if not REDIRECTS[status] then
         raise("only ngx.HTTP_MOVED_TEMPORARILY, ngx.HTTP_MOVED_PERMANENTLY, ngx.HTTP_PERMANENT_REDIRECT, "
             .. "ngx.HTTP_SEE_OTHER, and ngx.HTTP_TEMPORARY_REDIRECT are allowed")
     end
     if need(PRODUCING).has_output then raise "attempt to call ngx.redirect after sending out the headers" end
-    local unsafe = target:match "[%z\1-\8\10-\31\127]"
-    if unsafe then raise(('unsafe byte "0x%02x" in redirect uri'):format(unsafe:byte())) end
-    ngx.header.location = target
+    current.check_bytes(target, "redirect uri")
+    ngx.header.Location = target
     scheduler.signal(scheduler.EXIT, status)
 end
 
@@ -48,11 +49,17 @@ function api.exec(target, more)
     local task = need(PRODUCING)
     if task.has_output then raise "attempt to call ngx.exec after sending out response headers" end
     local path, query = args.split_target(target, more ~= nil and args.query(more, 2, "exec"))
+    if not args.is_safe_path(path) then raise "unsafe uri" end
     check(native.set_path(path, nil, 1))
     -- A named route keeps the request's path and query.
-    if path:sub(1, 1) ~= "@" then check(native.set_variable("args", query, 1)) end
+    if path:sub(1, 1) ~= "@" then check(native.set_variable("args", query, query == "" and 0 or 1)) end
     task.ctx, task.events = nil, nil
     scheduler.signal(scheduler.REDIRECTED)
 end
 
-return { api = api }
+return {
+    api = arity(api, {
+        { "redirect", 1, 2, "expecting one or two arguments" },
+        { "exec", 1, 2, "expecting one or two arguments, but got %d" },
+    }),
+}

@@ -46,14 +46,37 @@ function headers.all(side, limit, is_raw)
     return fields
 end
 
-function headers.set(side, name, value)
-    if type(value) ~= "table" then
+-- An empty value counts as none.
+local function set(side, name, value, adds)
+    if type(value) ~= "table" and not adds then
         value = value ~= nil and tostring(value) or ""
-        return check(set_header(name, value, side, value == "" and REMOVE or REPLACE))
+        check(set_header(name, value, side, value == "" and REMOVE or REPLACE))
+        return
     end
-    check(set_header(name, nil, side, REMOVE))
+    if not adds then check(set_header(name, nil, side, REMOVE)) end
     local action = SINGLE[normalise(name)] and REPLACE or ADD
-    for _, each in ipairs(value) do check(set_header(name, tostring(each), side, action)) end
+    for _, each in ipairs(type(value) == "table" and value or { value }) do
+        if each ~= "" then check(set_header(name, tostring(each), side, action)) end
+    end
+end
+
+function headers.set_in_request(name, value, adds)
+    need(REQUEST)
+    if name == nil then current.raise "bad 'name' argument: string expected, got nil" end
+    set(headers.REQUEST, tostring(name), value, adds)
+end
+
+function headers.set_in_reply(name, value, adds)
+    local task = need(REQUEST)
+    if output.has_sent_headers(task) then
+        return ngx.log(ngx.ERR, "attempt to set ngx.header.HEADER after sending out response headers")
+    end
+    name = tostring(name)
+    -- The caller of a subrequest looks its headers up as they were spelled.
+    if task.link and normalise(name) ~= "content-type" then
+        task.link.spellings[normalise(name)] = name:gsub("_", "-")
+    end
+    set(REPLY, name, value, adds)
 end
 
 local header = setmetatable({}, {
@@ -65,12 +88,7 @@ local header = setmetatable({}, {
         for index = 1, count do values[index] = text(index) end
         return values
     end,
-    __newindex = function(_, name, value)
-        if output.has_sent_headers(need(REQUEST)) then
-            return ngx.log(ngx.ERR, "attempt to set ngx.header.HEADER after sending out response headers")
-        end
-        headers.set(REPLY, tostring(name), value)
-    end,
+    __newindex = function(_, name, value) headers.set_in_reply(name, value) end,
 })
 
 headers.api = {

@@ -32,6 +32,7 @@ for _, part in ipairs {
 end
 
 ngx.on_abort = current.missing "ngx.on_abort"
+ngx.run_worker_thread = current.missing "ngx.run_worker_thread"
 
 function ngx.get_phase()
     return current.phases[current.phase]
@@ -52,18 +53,19 @@ ngx.worker = {
     exiting = function() return native.is_exiting() == 1 end,
 }
 
-local WITH_CTX = current.set_of "init_worker rewrite access content header_filter body_filter log timer"
+local WITH_TASK, CONTENT = current.WITH_TASK, 5
 local has_sent_headers = require("gateway.ngx.output").has_sent_headers
 
 local getters = {
     ctx = function()
-        local task = need(WITH_CTX)
+        local task = need(WITH_TASK)
         task.ctx = task.ctx or {}
         return task.ctx
     end,
     status = function()
-        need(REQUEST)
-        return check(native.get_status())
+        local task, status = need(REQUEST), check(native.get_status())
+        -- It is 0 until a script or the reply has set it.
+        return status == 200 and current.phase <= CONTENT and not (task.has_status or task.has_output) and 0 or status
     end,
     headers_sent = function() return has_sent_headers(need(REQUEST)) end,
     is_subrequest = function()
@@ -81,13 +83,14 @@ return setmetatable(ngx, {
     __newindex = function(_, name, value)
         if name == "ctx" then
             if type(value) ~= "table" then current.raise("ctx should be a table while getting a " .. type(value)) end
-            need(WITH_CTX).ctx = value
+            need(WITH_TASK).ctx = value
         elseif name ~= "status" then
             rawset(ngx, name, value)
         elseif has_sent_headers(need(REQUEST)) then
             ngx.log(ngx.ERR, "attempt to set ngx.status after sending out response headers")
         else
             check(native.set_status(nil, nil, current.number_argument(value, 3, "__newindex")))
+            current.task.has_status = true
         end
     end,
 })

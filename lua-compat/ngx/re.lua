@@ -87,6 +87,7 @@ function re.gmatch(subject, pattern, options)
     if not is_valid then return nil, problem end
     subject = tostring(subject)
     return function()
+        if offset > #subject then return nil end
         local count, message = search(subject, pattern, flags, offset)
         if not count then return nil, message end
         if count == 0 then return nil end
@@ -123,7 +124,7 @@ local function replace(subject, pattern, replacement, options, limit)
         replacement = compile_template(tostring(replacement))
         if not replacement then return nil, nil, "failed to compile the replacement template" end
     end
-    while #pieces < 2 * limit do
+    while #pieces < 2 * limit and offset <= #subject do
         local count, message = search(subject, pattern, flags, offset)
         if not count then return nil, nil, message end
         if count == 0 then break end

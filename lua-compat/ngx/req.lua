@@ -1,6 +1,8 @@
--- `ngx.req`. The body is complete before any handler runs, so reading it never waits.
+-- `ngx.req`. The body is complete before any handler runs.
 local args = require "gateway.ngx.args"
+local arity = require "gateway.arity"
 local current = require "gateway.current"
+local clear = require "table.clear"
 local headers = require "gateway.ngx.headers"
 local native = require "gateway.native"
 local scheduler = require "gateway.scheduler"
@@ -8,7 +10,7 @@ local socket = require "gateway.ngx.socket"
 
 local need, check, raise, text = current.need, current.check, current.raise, native.text
 local REQUEST, PRODUCING, REWRITE = current.REQUEST, current.PRODUCING, current.set_of "rewrite"
-local string_argument = current.string_argument
+local WITH_TASK, string_argument = current.WITH_TASK, current.string_argument
 
 local METHODS = {
     GET = 2, HEAD = 4, POST = 8, PUT = 16, DELETE = 32, MKCOL = 64, COPY = 128, MOVE = 256, OPTIONS = 512,
@@ -33,38 +35,52 @@ local function fact(index)
     return native.number(index)
 end
 
-local req = { set_body_file = current.missing "ngx.req.set_body_file" }
+local req = {}
 
 function req.get_method() return variable "request_method" end
 function req.http_version() return tonumber(variable("server_protocol"):sub(6)) end
-function req.start_time() return fact(1) end
 function req.is_internal() return fact(3) == 1 end
+
+-- A timer has no request, and counts from when it first asks.
+function req.start_time()
+    local task = need(WITH_TASK)
+    if bit.band(REQUEST, bit.lshift(1, current.phase)) ~= 0 then return fact(1) end
+    task.start_time = task.start_time or ngx.now()
+    return task.start_time
+end
 
 function req.set_method(method)
     need(REQUEST)
+    if type(method) ~= "number" then raise "bad method number" end
     check(native.set_method(method_name(method)))
 end
 
 function req.set_uri(path, jumps, is_binary)
     path = string_argument(path, 1, "set_uri")
     if path == "" then raise "attempt to use zero-length uri" end
-    local task, unsafe = need(jumps and REWRITE or REQUEST), not is_binary and path:match "[%z\1-\31\127]"
-    if unsafe then raise(('unsafe byte "0x%02x" in uri'):format(unsafe:byte())) end
+    local task = need(REQUEST)
+    if current.flag_argument(jumps, 2, "set_uri") then need(REWRITE) end
+    if not current.flag_argument(is_binary, 3, "set_uri") then
+        current.check_bytes(path, "uri", " (maybe you want to set the 'binary' argument?)")
+    end
     check(native.set_path(path))
     if jumps then
-        task.events = nil
+        task.ctx, task.events = nil, nil
         scheduler.signal(scheduler.REDIRECTED)
     end
 end
 
 function req.get_uri_args(limit, fields)
     need(REQUEST)
+    if fields then clear(fields) end
     return args.decode(nil, limit, fields)
 end
 
 function req.set_uri_args(query)
     need(REQUEST)
-    check(native.set_variable("args", args.query(query, 1, "set_uri_args"), 1))
+    query = args.query(query, 1, "set_uri_args")
+    query = query:gsub("[%c ]", function(char) return ("%%%02X"):format(char:byte()) end)
+    check(native.set_variable("args", query, 1))
 end
 
 function req.get_headers(limit, is_raw)
@@ -72,14 +88,8 @@ function req.get_headers(limit, is_raw)
     return headers.all(headers.REQUEST, limit, is_raw)
 end
 
-function req.set_header(name, value)
-    need(REQUEST)
-    headers.set(headers.REQUEST, string_argument(name, 1, "set_header"), value)
-end
-
-function req.clear_header(name)
-    req.set_header(string_argument(name, 1, "clear_header"), nil)
-end
+function req.set_header(name, value) headers.set_in_request(name, value) end
+function req.clear_header(name) headers.set_in_request(tostring(name)) end
 
 function req.raw_header(without_request_line)
     local lines = { without_request_line and "" or variable "request" .. "\r\n" }
@@ -90,26 +100,57 @@ function req.raw_header(without_request_line)
     return table.concat(lines) .. "\r\n"
 end
 
-function req.read_body() need(PRODUCING) end
-function req.discard_body() need(PRODUCING).has_discarded_body = true end
+function req.read_body()
+    local task = need(PRODUCING)
+    local operation = task.has_read_body and 0 or check(native.load_body())
+    if operation > 0 then
+        check(scheduler.wait(operation))
+        task.loaded_body = text(1)
+    end
+    task.has_read_body = true
+end
+
+function req.discard_body()
+    local task = need(REQUEST)
+    task.has_discarded_body = task.has_discarded_body or not task.has_read_body
+end
 
 function req.get_body_file()
-    need(REQUEST)
-    return nil
+    return need(REQUEST).body_file
 end
 
 function req.get_body_data(limit)
-    if need(REQUEST).has_discarded_body or check(native.get_body()) == 0 then return nil end
-    return limit and limit > 0 and text(1):sub(1, limit) or text(1)
+    local task = need(REQUEST)
+    if task.has_discarded_body or task.body_file then return nil end
+    local body = task.loaded_body or check(native.get_body()) > 0 and text(1) or nil
+    return body and limit and limit > 0 and body:sub(1, limit) or body
 end
 
 function req.get_post_args(limit)
+    if need(REQUEST).body_file then return nil, "request body in temp file not supported" end
     return args.decode(req.get_body_data() or "", limit)
 end
 
 function req.set_body_data(body)
-    if need(PRODUCING).has_discarded_body then raise "request body already discarded asynchronously" end
+    local task = need(PRODUCING)
+    if task.has_discarded_body then raise "request body already discarded asynchronously" end
     check(native.set_body(string_argument(body, 1, "set_body_data")))
+    task.loaded_body, task.body_file = nil, nil
+end
+
+-- The file is read at once. As in nginx, the body is then to be had by its path only.
+function req.set_body_file(path, is_temporary)
+    local task = need(PRODUCING)
+    path = string_argument(path, 1, "set_body_file")
+    local file = io.open(path, "rb") or raise(('open() "%s" failed'):format(path))
+    local body = file:read "*a"
+    file:close()
+    req.set_body_data(body or raise(('read() "%s" failed'):format(path)))
+    task.body_file = path
+    if current.flag_argument(is_temporary, 2, "set_body_file") then
+        task.resources = task.resources or {}
+        task.resources[path] = os.remove
+    end
 end
 
 function req.init_body() need(PRODUCING).new_body = {} end
@@ -123,10 +164,21 @@ function req.finish_body() req.set_body_data(table.concat(new_body())) end
 
 function req.socket(is_raw)
     if is_raw then current.missing "ngx.req.socket(true)"() end
-    need(PRODUCING)
+    local task = need(PRODUCING)
+    if task.has_read_body then return nil, "request body already exists" end
+    if task.has_discarded_body then return nil, "request body discarded" end
+    req.read_body()
     local body = req.get_body_data()
     if not body then return nil, "no body" end
     return socket.reading(body)
 end
+
+arity(req, {
+    { "set_uri", 1, 3, "expecting 1, 2 or 3 arguments but seen %d" },
+    { "set_uri_args", 1, 1, "expecting 1 argument but seen %d" },
+    { "read_body", 0, 0, "expecting 0 arguments but seen %d" },
+    { "discard_body", 0, 0, "expecting 0 arguments but seen %d" },
+    { "set_body_data", 1, 1, "expecting 1 arguments but seen %d" },
+})
 
 return { api = { req = req }, METHODS = METHODS, method_name = method_name }

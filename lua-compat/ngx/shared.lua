@@ -1,4 +1,5 @@
 -- `ngx.shared`: dictionaries that all workers share. `src/lua/api/shared.rs` says how values cross.
+local arity = require "gateway.arity"
 local current = require "gateway.current"
 local host = require "gateway.host"
 local native = require "gateway.native"
@@ -38,8 +39,8 @@ local function parts_of(value)
 end
 
 local function lifetime(seconds, name)
-    if seconds ~= nil and current.number_argument(seconds, 3, name) < 0 then raise('bad "' .. name .. '" argument') end
-    return tonumber(seconds) or 0
+    local amount = tonumber(seconds or 0) or raise(("bad %s arg: number expected, got %s"):format(name, type(seconds)))
+    return amount < 0 and raise('bad "' .. name .. '" argument') or amount
 end
 
 for name, allows_stale in pairs { get = 0, get_stale = 1 } do
@@ -63,7 +64,7 @@ for name, mode in pairs {
         if kind == 0 and mode ~= 0 and mode ~= EVICT_NOTHING then
             return false, "attempt to add or replace nil values", false
         end
-        native.more(lifetime(seconds, "exptime"), flags or 0)
+        native.more(lifetime(seconds, "exptime"), tonumber(flags) or 0)
         local evicted = native.dict_store(key, string, index, kind + mode, amount)
         if evicted ~= evicted then return false, text(1), false end
         return true, nil, evicted == 1
@@ -100,6 +101,10 @@ for side, is_left in pairs { l = true, r = false } do
         if kind ~= kind then return nil, text(1) end
         return value_of(kind)
     end)
+    arity(Dict, {
+        { side .. "push", 3, 3, "expecting 3 arguments, but only seen %d" },
+        { side .. "pop", 2, 2, "expecting 2 arguments, but only seen %d" },
+    })
 end
 
 keyed("llen", function(index, key) return unless_failed(native.dict_length(key, nil, index)) end)
@@ -107,19 +112,24 @@ keyed("ttl", function(index, key) return unless_failed(native.dict_expire(key, n
 
 keyed("expire", function(index, key, seconds)
     if not seconds then raise 'bad "exptime" argument' end
-    local outcome = native.dict_expire(key, nil, index, 1, seconds)
+    local outcome = native.dict_expire(key, nil, index, 1, current.number_argument(seconds, 2, "expire"))
     if outcome ~= outcome then return nil, text(1) end
     return true
 end)
 
 function Dict:flush_all() native.dict_flush(nil, nil, index_of(self), -1) end
-function Dict:flush_expired(limit) return native.dict_flush(nil, nil, index_of(self), math.max(limit or 0, 0)) end
 function Dict:capacity() return native.dict_room(nil, nil, index_of(self)) end
 function Dict:free_space() return native.dict_room(nil, nil, index_of(self), 1) end
 
+function Dict:flush_expired(limit)
+    limit = current.number_argument(limit or 0, 1, "flush_expired")
+    return native.dict_flush(nil, nil, index_of(self), math.max(limit, 0))
+end
+
 function Dict:get_keys(limit)
+    limit = current.number_argument(limit or 1024, 1, "get_keys")
     local keys = {}
-    for index = 1, native.dict_keys(nil, nil, index_of(self), limit or 1024) do keys[index] = text(index) end
+    for index = 1, native.dict_keys(nil, nil, index_of(self), limit) do keys[index] = text(index) end
     return keys
 end
 

@@ -1,4 +1,5 @@
 -- Clocks, dates and `ngx.sleep`. The clock is never cached, so `update_time` has nothing to do.
+local arity = require "gateway.arity"
 local current = require "gateway.current"
 local native = require "gateway.native"
 local scheduler = require "gateway.scheduler"
@@ -37,4 +38,4 @@ function api.sleep(seconds)
     scheduler.wait(native.sleep(nil, nil, seconds))
 end
 
-return { api = api }
+return { api = arity(api, { { "sleep", 1, 1, "attempt to pass %d arguments, but accepted 1" } }) }

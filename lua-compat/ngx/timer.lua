@@ -1,9 +1,10 @@
 -- `ngx.timer`
+local arity = require "gateway.arity"
 local current = require "gateway.current"
 local host = require "gateway.host"
 local native = require "gateway.native"
 
-local ALLOWED = current.set_of "init_worker rewrite access content header_filter body_filter log timer"
+local ALLOWED = current.WITH_TASK
 
 local timers, last, pending, running = {}, 0, 0, 0
 
@@ -49,11 +50,14 @@ end
 return {
     take = take,
     api = {
-        timer = {
+        timer = arity({
             at = starter("at", false),
             every = starter("every", true),
-            pending_count = function() return pending end,
-            running_count = function() return running end,
-        },
+            pending_count = function() return current.need(ALLOWED) and pending end,
+            running_count = function() return current.need(ALLOWED) and running end,
+        }, {
+            { "at", 2, math.huge, "expecting at least 2 arguments but got %d" },
+            { "every", 2, math.huge, "expecting at least 2 arguments but got %d" },
+        }),
     },
 }

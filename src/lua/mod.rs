@@ -5,6 +5,7 @@
 //! and whatever has to wait, flush or end the request yields to the loop in `runtime`.
 
 mod api;
+mod boot;
 mod boundary;
 mod cjson;
 mod dict;

@@ -11,6 +11,7 @@ type Modules = &'static [(&'static str, &'static str, &'static str)];
 
 /// These win over anything on `package_path`.
 pub const FIXED: Modules = embed! {
+    "gateway.arity" = "gateway/arity.lua",
     "gateway.boot" = "gateway/boot.lua",
     "gateway.current" = "gateway/current.lua",
     "gateway.native" = "gateway/native.lua",
@@ -19,10 +20,12 @@ pub const FIXED: Modules = embed! {
     "gateway.ngx" = "ngx/init.lua",
     "gateway.ngx.args" = "ngx/args.lua",
     "gateway.ngx.capture" = "ngx/capture.lua",
+    "gateway.ngx.connection" = "ngx/connection.lua",
     "gateway.ngx.control" = "ngx/control.lua",
     "gateway.ngx.headers" = "ngx/headers.lua",
     "gateway.ngx.output" = "ngx/output.lua",
     "gateway.ngx.re" = "ngx/re.lua",
+    "gateway.ngx.reader" = "ngx/reader.lua",
     "gateway.ngx.req" = "ngx/req.lua",
     "gateway.ngx.shared" = "ngx/shared.lua",
     "gateway.ngx.socket" = "ngx/socket.lua",
@@ -33,6 +36,10 @@ pub const FIXED: Modules = embed! {
     "gateway.ngx.timer" = "ngx/timer.lua",
     "gateway.ngx.var" = "ngx/var.lua",
     "beacongate" = "modules/beacongate.lua",
+    "ngx.base64" = "modules/ngx/base64.lua",
+    "ngx.re" = "modules/ngx/re.lua",
+    "ngx.req" = "modules/ngx/req.lua",
+    "ngx.resp" = "modules/ngx/resp.lua",
     "resty.kafka.client" = "modules/resty/kafka/client.lua",
     "resty.kafka.producer" = "modules/resty/kafka/producer.lua",
 };

@@ -104,7 +104,7 @@ impl Patterns {
             }
         };
         match status {
-            PCRE2_ERROR_NOMATCH | PCRE2_ERROR_BADOFFSET => Ok(None),
+            PCRE2_ERROR_NOMATCH => Ok(None),
             ..0 => Err(format!("pcre_exec() failed: {status}")),
             _ => {
                 // DFA matching finds no groups.
@@ -136,7 +136,10 @@ impl Pattern {
                 } else {
                     String::new()
                 };
-                return Err(format!("pcre_compile() failed: {message} in \"{}\"{rest}", String::from_utf8_lossy(text)));
+                return Err(format!(
+                    "pcre2_compile() failed: {message} in \"{}\"{rest}",
+                    String::from_utf8_lossy(text)
+                ));
             }
             pcre2_jit_compile_8(code, PCRE2_JIT_COMPLETE);
             let [groups, count, size] =

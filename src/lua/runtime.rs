@@ -7,13 +7,14 @@ use anyhow::anyhow;
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use mlua::{Function, IntoLuaMulti, Lua, Table};
+use mlua::{Function, IntoLuaMulti, Lua};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::boot::{Entries, boot};
 use super::boundary::{self, Outcome, Results};
 use super::watchdog::Watchdog;
-use super::{Context, Handler, Outbox, Phase, Program, Scope, api, cjson, modules};
+use super::{Context, Handler, Outbox, Phase, Program, Scope, api};
 use crate::metrics::{Metric, RateLog, Tally};
 use crate::request::{Reply, Request};
 
@@ -88,13 +89,6 @@ impl Drop for Task {
     }
 }
 
-struct Entries {
-    run: Function,
-    resume: Function,
-    finish: Function,
-    tick: Function,
-}
-
 pub struct Runtime {
     pub(super) program: &'static Program,
     pub(super) services: &'static dyn Services,
@@ -157,6 +151,10 @@ impl Runtime {
 
     /// Runs a handler that may wait.
     pub async fn run(&'static self, scope: &mut Scope<'_>, handler: Handler) -> Step {
+        // Not in `begin`: a filter runs in the midst of a handler, whose threads still wait.
+        if let Some(task) = &mut scope.context.task {
+            (task.waits, task.deadline) = (None, None);
+        }
         let step = self.begin(scope, handler);
         self.await_step(scope, step).await
     }
@@ -175,7 +173,7 @@ impl Runtime {
 
     fn begin(&'static self, scope: &mut Scope, handler: Handler) -> Option<Step> {
         self.in_scope(scope, |task, scope| {
-            (task.waits, task.deadline, task.is_known_to_lua) = (None, None, true);
+            task.is_known_to_lua = true;
             self.call(task, Some(scope), |entries| &entries.run, (handler.phase as u8, handler.chunk))
         })
     }
@@ -289,48 +287,3 @@ impl Runtime {
 
 /// The other codes are in `lua-compat/gateway/scheduler.lua`.
 const FAILED: u8 = 6;
-
-fn boot(lua: &Lua, program: &Program, worker: usize, workers: usize) -> mlua::Result<Entries> {
-    let settings = &program.settings;
-    let compile = |modules: &[(&str, &str, &str)], table: &Table| {
-        modules
-            .iter()
-            .try_for_each(|(name, file, source)| table.set(*name, lua.load(*source).set_name(*file).into_function()?))
-    };
-    let package: Table = lua.globals().get("package")?;
-    package.set("path", settings.package_path.as_str())?;
-    package.set("cpath", settings.package_cpath.as_str())?;
-    compile(modules::FIXED, &package.get("preload")?)?;
-
-    let (host, fallback) = (lua.create_table()?, lua.create_table()?);
-    compile(modules::FALLBACK, &fallback)?;
-    let chunks = program.chunks.iter().map(|chunk| lua.load(&chunk.source).set_name(&chunk.name).into_function());
-    let [entry, window] = boundary::addresses();
-    host.set("entry", entry)?;
-    host.set("window", window)?;
-    host.set(
-        "natives",
-        lua.create_table_from(api::NATIVES.iter().enumerate().map(|(index, (name, _))| (*name, index)))?,
-    )?;
-    host.set("fallback", fallback)?;
-    host.set("chunks", chunks.collect::<mlua::Result<Vec<_>>>()?)?;
-    host.set("dicts", program.dicts.iter().map(|(name, _)| name.as_str()).collect::<Vec<_>>())?;
-    host.set("cjson", cjson::functions(lua)?)?;
-    host.set("prefix", format!("{}/", program.folder.display()))?;
-    host.set("worker", worker)?;
-    host.set("workers", workers)?;
-    host.set("pid", std::process::id())?;
-    host.set("log_level", settings.log_level as u8)?;
-    host.set("max_pending_timers", settings.max_pending_timers)?;
-    host.set("max_running_timers", settings.max_running_timers)?;
-    lua.register_module("gateway.host", host)?;
-
-    let entries: Table = lua.load("return require 'gateway.boot'").eval()?;
-    lua.set_memory_limit(settings.max_memory)?;
-    Ok(Entries {
-        run: entries.get("run")?,
-        resume: entries.get("resume")?,
-        finish: entries.get("finish")?,
-        tick: entries.get("tick")?,
-    })
-}

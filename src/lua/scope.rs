@@ -1,9 +1,10 @@
 //! What a script can see and change of its request.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use bytes::Bytes;
+use hyper::header::CONTENT_TYPE;
 
 use super::runtime::Task;
 use crate::beacon::Batch;
@@ -24,12 +25,37 @@ pub struct Scope<'a> {
     pub topics: &'static [Topic],
 }
 
+impl Scope<'_> {
+    /// A script's reply is plain text unless it has said otherwise.
+    pub fn begin_output(&mut self) {
+        self.context.has_output = true;
+        if !(self.context.has_chosen_type
+            || self.has_bodiless_status()
+            || self.reply.headers.contains_key(CONTENT_TYPE))
+        {
+            self.reply.set(CONTENT_TYPE, "text/plain");
+        }
+    }
+
+    pub(super) fn has_bodiless_status(&self) -> bool {
+        matches!(self.reply.status.as_u16(), 204 | 304)
+    }
+}
+
+type Variables = Vec<(Vec<u8>, Option<Vec<u8>>)>;
+
 /// What a request carries for its scripts and its variables. Other requests have none.
 #[derive(Default)]
 pub struct Context {
     pub(super) task: Option<Task>,
     /// Those that have been set, and the groups of the route's regex.
-    pub(super) variables: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+    pub(super) variables: Variables,
+    /// Where a subrequest also sets its variables, for its caller to take.
+    pub(super) shared_variables: Option<Rc<RefCell<Variables>>>,
+    /// `$args` is then empty, not unset, if there is no query.
+    pub(super) has_set_args: bool,
+    /// A script has set `Content-Type`, or removed it.
+    pub(super) has_chosen_type: bool,
     /// What has been printed, and where each call's part of it ends.
     pub output: Vec<u8>,
     pub output_ends: Vec<usize>,
@@ -49,10 +75,14 @@ impl Context {
     }
 
     pub fn set_variable(&mut self, name: &[u8], value: Option<Vec<u8>>) {
-        match self.variables.iter_mut().find(|(known, _)| known == name) {
+        let set = |variables: &mut Variables, value| match variables.iter_mut().find(|(known, _)| known == name) {
             Some((_, old)) => *old = value,
-            None => self.variables.push((name.into(), value)),
+            None => variables.push((name.into(), value)),
+        };
+        if let Some(shared) = &self.shared_variables {
+            set(&mut shared.borrow_mut(), value.clone());
         }
+        set(&mut self.variables, value);
     }
 }
 

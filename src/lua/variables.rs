@@ -45,7 +45,9 @@ fn request_line(scope: &Scope) -> String {
 fn plain(name: &[u8]) -> Option<Reader> {
     Some(match name {
         b"uri" | b"document_uri" => |s| bytes(&s.request.path),
-        b"args" | b"query_string" => |s| unless_empty(s.request.query()),
+        b"args" | b"query_string" => {
+            |s| if s.context.has_set_args { bytes(s.request.query()) } else { unless_empty(s.request.query()) }
+        }
         b"is_args" => |s| bytes(if s.request.query().is_empty() { "" } else { "?" }),
         b"request_uri" => |s| bytes(s.request.target()),
         b"request" => |s| text(request_line(s)),

@@ -51,8 +51,11 @@ async fn drive(exchange: &mut Exchange, handler: Handler) -> Result<(), Halt> {
             return Err(Halt::Answered);
         }
         Step::Failed => return Err(Refusal::ScriptFailed.into()),
-        Step::Exit(-1 | 444 | 499) => exchange.hang_up(),
-        Step::Exit(status @ 201..) if !has_output => set_status(&mut exchange.reply, status),
+        Step::Exit(-1 | 408 | 444 | 499) => exchange.hang_up(),
+        Step::Exit(status @ 201..) if !has_output => {
+            set_status(&mut exchange.reply, status);
+            take_output(exchange);
+        }
         Step::Done | Step::Exit(..=199) if !has_output && handler.phase != Phase::Content => return Ok(()),
         _ => take_output(exchange),
     }
@@ -74,17 +77,16 @@ pub fn run_now(exchange: &mut Exchange, handler: Option<Handler>) -> Result<bool
 }
 
 fn take_output(exchange: &mut Exchange) {
-    let context = exchange.scope().context;
-    let output = mem::take(&mut context.output);
-    context.has_output = true;
+    let mut scope = exchange.scope();
+    if !scope.context.has_output {
+        scope.begin_output();
+    }
+    let output = mem::take(&mut scope.context.output);
     if exchange.route().lua.body_filter.is_none() {
         exchange.scope().context.output_ends.clear();
     }
     let reply = &mut exchange.reply;
     reply.body = if reply.body.is_empty() { output } else { [&reply.body[..], &output].concat() }.into();
-    if !reply.headers.contains_key(CONTENT_TYPE) && !matches!(reply.status.as_u16(), 204 | 304) {
-        reply.set(CONTENT_TYPE, "text/plain");
-    }
 }
 
 /// What `ngx.exit` answers when nothing has been printed.

@@ -1,10 +1,9 @@
 //! The request and the reply.
 
 use std::borrow::Cow;
-use std::mem;
 
 use bytes::Bytes;
-use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
@@ -15,7 +14,6 @@ use crate::units::MIB;
 
 /// For a script that prints where it cannot be made to wait for its client.
 const MAX_UNSENT: usize = 64 * MIB;
-const MAX_SUBREQUEST_DEPTH: u8 = 50;
 
 fn name_of(text: &[u8]) -> String {
     String::from_utf8_lossy(text).into()
@@ -41,7 +39,10 @@ pub fn set_variable(call: &mut Call) -> Outcome {
     let ([name, value], has_value, program) = (call.text, call.numbers[0] != 0.0, call.runtime.program);
     let (scope, _) = call.request()?;
     match name {
-        b"args" => scope.request.set_query(value),
+        b"args" => {
+            scope.request.set_query(value);
+            scope.context.has_set_args = has_value;
+        }
         _ if program.variables.contains(&name_of(name)) => {
             scope.context.set_variable(name, has_value.then(|| value.into()))
         }
@@ -67,7 +68,7 @@ fn header_name(name: &[u8], side: f64) -> Cow<'_, [u8]> {
     if side != 0.0 && name.contains(&b'_') { name.iter().map(hyphenate).collect() } else { name.into() }
 }
 
-fn push_headers(headers: &HeaderMap, results: &mut Results) -> f64 {
+pub(super) fn push_headers(headers: &HeaderMap, results: &mut Results) -> f64 {
     for (name, value) in headers {
         results.push(name);
         results.push(value);
@@ -123,7 +124,9 @@ pub fn set_header(call: &mut Call) -> Outcome {
     if name == CONTENT_LENGTH && action != 0.0 && !value.to_str().is_ok_and(|length| length.parse::<u64>().is_ok()) {
         return Err("failed to set header content-length: not a number".into());
     }
-    let headers = headers(call.request()?.0, side);
+    let scope = call.request()?.0;
+    scope.context.has_chosen_type |= side != 0.0 && name == CONTENT_TYPE;
+    let headers = headers(scope, side);
     let changed = match action as u8 {
         0 => Ok(drop(headers.remove(name))),
         _ if headers.len() >= 1000 => return Err("too many headers".into()),
@@ -161,20 +164,28 @@ pub fn set_path(call: &mut Call) -> Outcome {
     DONE
 }
 
-fn route_path(path: &[u8], is_encoded: bool) -> Result<Vec<u8>, String> {
+pub(super) fn route_path(path: &[u8], is_encoded: bool) -> Result<Vec<u8>, String> {
     let encoded =
         if is_encoded { path.into() } else { path.split(|&byte| byte == b'%').collect::<Vec<_>>().join(&b"%25"[..]) };
     normalise_path(&encoded).ok_or_else(|| format!("unsafe uri \"{}\"", path.escape_ascii()))
 }
 
-/// No string if the body is empty; an error if it is in a file.
+/// No string if the body is empty, or in a file.
 pub fn get_body(call: &mut Call) -> Outcome {
     let (scope, results) = call.request()?;
-    match scope.request.body.bytes() {
-        _ if scope.request.body.file().is_some() => Err("request body in temp file not supported".into()),
-        bytes if bytes.is_empty() => DONE,
-        bytes => Ok(results.push(bytes)),
+    let bytes = scope.request.body.bytes();
+    if bytes.is_empty() { DONE } else { Ok(results.push(bytes)) }
+}
+
+/// Returns 0, unless the body is in a file, as a large one for PHP is. Then the wait gives its bytes.
+pub fn load_body(call: &mut Call) -> Outcome {
+    let Some(file) = call.request()?.0.request.body.file().cloned() else { return DONE };
+    if file.length() > call.runtime.program.settings.max_memory as u64 / 2 {
+        return Err("the request body is too large for lua.max_memory".into());
     }
+    call.task.wait(async move |results| {
+        Ok(results.push(file.read(0..file.length()).await.map_err(|_| "the request body could not be read")?))
+    })
 }
 
 pub fn set_body(call: &mut Call) -> Outcome {
@@ -183,11 +194,16 @@ pub fn set_body(call: &mut Call) -> Outcome {
     DONE
 }
 
-/// Prints both strings as one part, and returns how many bytes are unsent.
+/// Prints both strings as one part. Returns how many bytes are unsent, or -1 if the reply has begun and has no body.
 pub fn print(call: &mut Call) -> Outcome {
     let text = call.text;
-    let Context { output, output_ends, has_output, .. } = call.request()?.0.context;
-    *has_output = true;
+    let scope = call.request()?.0;
+    if !scope.context.has_output {
+        scope.begin_output();
+    } else if scope.request.head.method == Method::HEAD || scope.has_bodiless_status() {
+        return Ok(-1.0);
+    }
+    let Context { output, output_ends, .. } = scope.context;
     if output.len() > MAX_UNSENT {
         return Err("too much output without ngx.flush()".into());
     }
@@ -226,46 +242,4 @@ pub fn request_facts(call: &mut Call) -> Outcome {
         u8::from(request.is_internal).into(),
     ]);
     DONE
-}
-
-/// The first string is the method, the target, and variables' names and values, each after its length in four
-/// bytes; the second is the body. The numbers say whether to pass on the request's own body, and its variables.
-/// Gives the subrequest's task. The wait gives the body and the headers, and the status and `truncated`.
-pub fn capture(call: &mut Call) -> Outcome {
-    let ([mut packed, body], [forwards_body, copies_variables, ..], runtime) = (call.text, call.numbers, call.runtime);
-    let mut fields = std::iter::from_fn(|| {
-        let (length, rest) = packed.split_first_chunk()?;
-        let field;
-        (field, packed) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
-        Some(field)
-    });
-    let [method, path, query] = [(); 3].map(|()| fields.next().unwrap_or_default());
-    let (scope, results) = call.request()?;
-    if scope.request.depth >= MAX_SUBREQUEST_DEPTH {
-        return Err("failed to issue subrequest: subrequests are nested too deeply".into());
-    }
-    let mut request = scope.request.subrequest(route_path(path, true)?, query);
-    request.head.method = Method::from_bytes(method).map_err(|error| error.to_string())?;
-    request.set_body(if forwards_body == 0.0 {
-        Bytes::copy_from_slice(body)
-    } else {
-        scope.request.body.bytes().clone()
-    });
-
-    let task = runtime.new_task();
-    results.numbers.push(task.id.into());
-    let has_lost_records = Some(scope.context.has_lost_records.get_or_insert_default().clone());
-    let mut context = Context { task: Some(task), has_lost_records, ..Context::default() };
-    if copies_variables != 0.0 {
-        context.variables = scope.context.variables.clone();
-    }
-    while let (Some(name), Some(value)) = (fields.next(), fields.next()) {
-        context.set_variable(&name.to_ascii_lowercase(), Some(value.into()));
-    }
-    call.task.wait(async move |results| {
-        let mut captured = runtime.services.capture(request, context).await;
-        results.numbers.extend([captured.reply.status.as_u16().into(), f64::from(u8::from(captured.is_truncated))]);
-        results.push(mem::take(&mut captured.reply.body));
-        Ok(push_headers(&captured.reply.headers, results))
-    })
 }

@@ -1,5 +1,6 @@
 //! The native functions. Arguments are checked on the Lua side, where errors can name the script's line.
 
+mod capture;
 mod events;
 mod http;
 mod shared;
@@ -17,6 +18,7 @@ pub struct State {
     sockets: socket::Sockets,
     streams: zlib::Streams,
     patterns: pcre::Patterns,
+    waiters: time::Waiters,
 }
 
 type Native = fn(&mut Call) -> Outcome;
@@ -29,12 +31,13 @@ macro_rules! natives {
 
 natives! {
     http: get_variable set_variable get_headers get_header set_header get_status set_status set_method set_path
-        get_body set_body print get_chunk set_chunk request_facts capture;
+        get_body load_body set_body print get_chunk set_chunk request_facts;
+    capture: capture;
     events: event_count get_event set_extra set_topic drop_event set_user check_kafka_topic emit;
     text: escape_uri unescape_uri decode_args encode_base64 decode_base64 digest crc32 find_match log report;
-    time: now http_time parse_http_time sleep set_timer is_exiting;
+    time: now http_time parse_http_time sleep await_call call_waiter set_timer is_exiting;
     shared: dict_get dict_store dict_incr dict_push dict_pop dict_length dict_expire dict_flush dict_keys dict_room;
-    socket: resolve open connected send receive ready close;
+    socket: resolve is_address open connected send receive ready socket_option close;
     zlib: zlib_open zlib_run zlib_close;
 }
 

@@ -51,14 +51,23 @@ pub fn resolve(call: &mut Call) -> Outcome {
     })
 }
 
+fn ip_address(text: &[u8]) -> Option<IpAddr> {
+    str::from_utf8(text).ok()?.trim_matches(['[', ']']).parse().ok()
+}
+
+pub fn is_address(call: &mut Call) -> Outcome {
+    Ok(u8::from(ip_address(call.text[0]).is_some()).into())
+}
+
 /// Starts to connect to `unix:PATH`, or to an address and the first number as its port. The second asks for
-/// datagrams. Returns the socket, or -1 if the string is a name that is still to be resolved.
+/// datagrams, and the second string may be the address to connect from. Returns the socket, or -1 if the first
+/// string is a name that is still to be resolved.
 pub fn open(call: &mut Call) -> Outcome {
     let host = String::from_utf8_lossy(call.text[0]);
-    let address = match (host.strip_prefix("unix:"), host.trim_matches(['[', ']']).parse::<IpAddr>()) {
+    let address = match (host.strip_prefix("unix:"), ip_address(call.text[0])) {
         (Some(path), _) => SockAddr::unix(path).map_err(describe)?,
-        (None, Ok(address)) => SocketAddr::new(address, call.numbers[0] as u16).into(),
-        (None, Err(_)) => return WOULD_BLOCK,
+        (None, Some(address)) => SocketAddr::new(address, call.numbers[0] as u16).into(),
+        (None, None) => return WOULD_BLOCK,
     };
     let sockets = &mut call.runtime.state.borrow_mut().sockets;
     if sockets.open.len() >= MAX_SOCKETS {
@@ -67,6 +76,12 @@ pub fn open(call: &mut Call) -> Outcome {
     let kind = if call.numbers[1] == 0.0 { Type::STREAM } else { Type::DGRAM };
     let socket = Socket::new(address.domain(), kind.nonblocking(), None).map_err(describe)?;
     let _ = socket.set_tcp_nodelay(true);
+    if kind == Type::DGRAM && address.is_unix() {
+        // An empty path makes Linux choose a name, without which the peer could not answer.
+        socket.bind(&SockAddr::unix("").map_err(describe)?).map_err(describe)?;
+    } else if let Some(source) = ip_address(call.text[1]) {
+        socket.bind(&SocketAddr::new(source, 0).into()).map_err(describe)?;
+    }
     match socket.connect(&address) {
         Err(error) if error.raw_os_error() != Some(libc::EINPROGRESS) => return Err(describe(error)),
         _ => {}
@@ -121,6 +136,21 @@ pub fn ready(call: &mut Call) -> Outcome {
             .map_err(|_| "timeout")?
             .map_err(describe)
     })
+}
+
+/// Returns the option that the second number names, after setting it to the third unless that is negative.
+pub fn socket_option(call: &mut Call) -> Outcome {
+    let (socket, [_, option, value, ..]) = (socket(call)?, call.numbers);
+    let (socket, is_on, size) = (socket.get_ref(), value > 0.0, value as usize);
+    let unless_reading = |set: &dyn Fn() -> io::Result<()>| if value < 0.0 { Ok(()) } else { set() };
+    let value = match option as u8 {
+        0 => unless_reading(&|| socket.set_keepalive(is_on)).and(socket.keepalive().map(usize::from)),
+        1 => unless_reading(&|| socket.set_reuse_address(is_on)).and(socket.reuse_address().map(usize::from)),
+        2 => unless_reading(&|| socket.set_tcp_nodelay(is_on)).and(socket.tcp_nodelay().map(usize::from)),
+        3 => unless_reading(&|| socket.set_send_buffer_size(size)).and(socket.send_buffer_size()),
+        _ => unless_reading(&|| socket.set_recv_buffer_size(size)).and(socket.recv_buffer_size()),
+    };
+    value.map(|value| value as f64).map_err(describe)
 }
 
 pub fn close(call: &mut Call) -> Outcome {

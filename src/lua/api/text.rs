@@ -13,12 +13,12 @@ use super::{Call, DONE, Outcome};
 use crate::beacon::percent;
 use crate::metrics::printable;
 
-/// The number is 0 for a whole URI, 1 for a field of a query that a script builds, or 2 for a component.
+/// As one component, or as a whole URI if the number is set.
 pub fn escape_uri(call: &mut Call) -> Outcome {
     const URI: &AsciiSet = &CONTROLS.add(b' ').add(b'#').add(b'%').add(b'?');
-    const COMPONENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-    const FIELD: &AsciiSet = &COMPONENT.remove(b'!').remove(b'\'').remove(b'(').remove(b')').remove(b'*');
-    let set = [URI, FIELD, COMPONENT][call.numbers[0] as usize];
+    const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    const COMPONENT: &AsciiSet = &UNRESERVED.remove(b'!').remove(b'\'').remove(b'(').remove(b')').remove(b'*');
+    let set = if call.numbers[0] == 0.0 { COMPONENT } else { URI };
     call.results.bytes.extend(percent_encode(call.text[0], set).flat_map(str::bytes));
     Ok(call.results.close())
 }
@@ -34,14 +34,12 @@ pub fn decode_args(call: &mut Call) -> Outcome {
     let [limit, is_query, ..] = call.numbers;
     let form =
         if is_query == 0.0 { call.text[0] } else { call.scope.as_ref().ok_or("no request found")?.request.query() };
-    let results = &mut *call.results;
-    for (index, field) in form.split(|&byte| byte == b'&').enumerate() {
-        if limit > 0.0 && index as f64 >= limit {
-            return Ok(-1.0 - results.numbers.len() as f64);
-        }
+    let (results, limit) = (&mut *call.results, if limit > 0.0 { limit as usize } else { usize::MAX });
+    // Nameless fields count towards the limit of a form, but not of the query.
+    for field in form.split(|&byte| byte == b'&').take(if is_query == 0.0 { limit } else { usize::MAX }) {
         let equals = memchr::memchr(b'=', field);
         let (name, value) = equals.map_or((field, &[][..]), |equals| (&field[..equals], &field[equals + 1..]));
-        if !name.is_empty() {
+        if !name.is_empty() && results.numbers.len() < limit {
             for text in [name, value] {
                 percent::decode_into(text, &mut results.bytes);
                 results.close();
@@ -49,7 +47,8 @@ pub fn decode_args(call: &mut Call) -> Outcome {
             results.numbers.push(u8::from(equals.is_some()).into());
         }
     }
-    Ok(results.numbers.len() as f64)
+    let count = results.numbers.len() as f64;
+    Ok(if memchr::memchr_iter(b'&', form).count() >= limit { -1.0 - count } else { count })
 }
 
 pub fn encode_base64(call: &mut Call) -> Outcome {

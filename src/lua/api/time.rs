@@ -1,8 +1,12 @@
 //! Clocks, sleeps and timers.
 
-use std::time::{Duration, SystemTime};
+use std::collections::HashMap;
+use std::time::Duration;
 
 use jiff::Timestamp;
+use jiff::fmt::strtime::BrokenDownTime;
+use jiff::tz::Offset;
+use tokio::sync::oneshot;
 
 use super::{Call, DONE, Outcome};
 
@@ -17,7 +21,8 @@ pub fn now(_call: &mut Call) -> Outcome {
 
 /// In a cookie's form if the second number is set.
 pub fn http_time(call: &mut Call) -> Outcome {
-    let time = Timestamp::from_second(call.numbers[0] as i64).map_err(|error| error.to_string())?;
+    let time = Timestamp::from_second((call.numbers[0] as i64).clamp(0, Timestamp::MAX.as_second()));
+    let time = time.map_err(|error| error.to_string())?;
     // nginx gives a cookie's year two digits until 2037, for the sake of old browsers.
     let format = match call.numbers[1] != 0.0 {
         false => "%a, %d %b %Y %H:%M:%S GMT",
@@ -27,9 +32,14 @@ pub fn http_time(call: &mut Call) -> Outcome {
     Ok(call.results.push(time.strftime(format).to_string()))
 }
 
+/// HTTP's three forms. As in nginx, the weekday and whatever follows the time are not looked at.
 pub fn parse_http_time(call: &mut Call) -> Outcome {
-    let time = httpdate::parse_http_date(&String::from_utf8_lossy(call.text[0])).map_err(|error| error.to_string())?;
-    Ok(time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs_f64())
+    let text = String::from_utf8_lossy(call.text[0]);
+    let date = text.split_once([',', ' ']).unwrap_or_default().1.trim_start();
+    let forms = ["%d %b %Y %H:%M:%S", "%d-%b-%y %H:%M:%S", "%b %e %H:%M:%S %Y"];
+    let parse = |form| BrokenDownTime::parse_prefix(form, date).ok()?.0.to_datetime().ok();
+    let time = forms.into_iter().find_map(parse).and_then(|time| Offset::UTC.to_timestamp(time).ok());
+    Ok(time.ok_or("not a time")?.as_second() as f64)
 }
 
 async fn pause(time: Duration) {
@@ -42,6 +52,27 @@ pub fn sleep(call: &mut Call) -> Outcome {
         pause(time).await;
         DONE
     })
+}
+
+/// Threads that wait for another task to call their number.
+pub type Waiters = HashMap<u64, oneshot::Sender<()>>;
+
+/// Waits until the first number is called, for up to the second number of seconds.
+pub fn await_call(call: &mut Call) -> Outcome {
+    let ((sender, called), timeout) = (oneshot::channel(), duration(call.numbers[1]));
+    let waiters = &mut call.runtime.state.borrow_mut().waiters;
+    waiters.retain(|_, sender| !sender.is_closed());
+    waiters.insert(call.numbers[0] as u64, sender);
+    call.task.wait(async move |_| {
+        let _ = tokio::time::timeout(timeout, called).await;
+        DONE
+    })
+}
+
+/// Dropping the sender is what wakes the waiter.
+pub fn call_waiter(call: &mut Call) -> Outcome {
+    call.runtime.state.borrow_mut().waiters.remove(&(call.numbers[0] as u64));
+    DONE
 }
 
 /// Takes the timer's number and its delay. Lua keeps the callbacks, and bounds how many there are.
