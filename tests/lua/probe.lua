@@ -96,6 +96,21 @@ function t.bytes(first, last)
     return table.concat(chars)
 end
 
+-- Prints what `call` gives for each of `count` texts made of these pieces. The texts are the same on every run.
+function t.generated(count, pieces, call)
+    local state = 1
+    local function below(limit)
+        state = state * 48271 % 2147483647
+        return state % limit
+    end
+    for _ = 1, count do
+        local parts = {}
+        for index = 1, below(9) do parts[index] = pieces[below(#pieces) + 1] end
+        local text = table.concat(parts)
+        ngx.say(dump(text), " ", dump({ call(text, below) }))
+    end
+end
+
 function t.sorted(list)
     table.sort(list)
     return list

@@ -165,7 +165,9 @@ impl Area {
         for (path, route) in self.routes() {
             let (key, value) = path.strip_prefix('~').map_or(("path", &*path), |regex| ("regex", regex));
             let mut keys = format!("{key} = {}\ncontent = 'lua'\ninternal = {}\n", quote(value), route.internal);
-            keys.extend(route.vars.iter().map(|(name, value)| format!("vars.{name} = {}\n", quote(value))));
+            keys.extend(
+                route.vars.iter().map(|(name, value)| format!("vars.{name} = {}\n", quote(value).replace("${", "$${"))),
+            );
             keys.extend(route.handlers().map(|(phase, code)| format!("lua.{phase} = {}\n", quote(&code))));
             config = config.route(&keys);
         }

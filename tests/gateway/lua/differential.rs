@@ -55,15 +55,21 @@ fn check_intent(case: &Case, answer: &Answer, log: &str) -> Result<(), String> {
 }
 
 fn compare(mut theirs: Answer, mut ours: Answer) -> Result<(), String> {
-    // Each server has its own error pages.
+    // Each server has its own error pages, with their own headers.
     if let Some((_, notes)) = theirs.body.split_once("</center>\r\n</body>\r\n</html>\r\n") {
         theirs.body = notes.into();
         ours.body.drain(..ours.body.len().saturating_sub(theirs.body.len()));
         for answer in [&mut theirs, &mut ours] {
-            answer.headers.retain(|(name, _)| name != "content-type");
+            answer.headers.retain(|(name, _)| name != "content-type" && name != "cache-control");
         }
     }
-    if theirs == ours { Ok(()) } else { Err(format!("  nginx: {}\ngateway: {}", theirs.text(), ours.text())) }
+    if theirs == ours {
+        return Ok(());
+    }
+    let (theirs, ours) = (theirs.text(), ours.text());
+    let lines = theirs.lines().chain(["(the end)"]).zip(ours.lines().chain(["(the end)"]));
+    let differences = lines.filter(|(theirs, ours)| theirs != ours).take(5);
+    Err(differences.map(|(theirs, ours)| format!("  nginx: {theirs}\ngateway: {ours}\n")).collect())
 }
 
 fn run(name: &str) {
@@ -116,5 +122,6 @@ areas! {
     cosockets_match_nginx: "sockets",
     cjson_matches_the_c_module: "cjson",
     built_in_modules_match_debians: "modules",
+    generated_inputs_give_what_they_give_on_nginx: "generated",
     debians_redis_client_works_as_on_nginx: "redis",
 }
