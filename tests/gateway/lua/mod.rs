@@ -1,0 +1,6 @@
+//! Scripts on the gateway.
+
+mod cases;
+mod differential;
+mod peers;
+mod uploads;
