@@ -44,6 +44,7 @@ return {
         return scheduler.run(id, phase, phase == TIMER and timer.take(number) or chunks[number])
     end,
     resume = scheduler.resume,
+    reclaim = scheduler.reclaim,
     finish = scheduler.finish,
     tick = function()
         pool.sweep()

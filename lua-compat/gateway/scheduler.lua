@@ -163,6 +163,14 @@ function scheduler.resume(id, operation, outcome)
     return drive(task, thread, outcome)
 end
 
+-- LuaJIT does not collect when it runs out of memory, so without this the next request would find no room either.
+function scheduler.reclaim(id)
+    local task = tasks[id]
+    if task then task.entry, task.running, task.waits, task.ready, task.threads = nil, nil, nil, nil, nil end
+    collectgarbage()
+    return DONE
+end
+
 -- `task.resources` maps what a task holds to the function that releases it.
 function scheduler.finish(id)
     local task = tasks[id]

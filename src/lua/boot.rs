@@ -8,6 +8,7 @@ use super::{Program, api, boundary, cjson, modules};
 pub struct Entries {
     pub run: Function,
     pub resume: Function,
+    pub reclaim: Function,
     pub finish: Function,
     pub tick: Function,
 }
@@ -52,6 +53,7 @@ pub fn boot(lua: &Lua, program: &Program, worker: usize, workers: usize) -> mlua
     Ok(Entries {
         run: entries.get("run")?,
         resume: entries.get("resume")?,
+        reclaim: entries.get("reclaim")?,
         finish: entries.get("finish")?,
         tick: entries.get("tick")?,
     })

@@ -20,6 +20,7 @@ use crate::request::{Reply, Request};
 
 const ERRORS: Metric = Metric::new("lua_errors_total", "Lua handlers and timers that ended in an error.");
 const MEMORY: Metric = Metric::new("lua_memory_bytes", "Memory held by the workers' Lua states.");
+const NO_MEMORY: &str = "not enough memory";
 const MAX_WAITS: usize = 10_000;
 
 /// What scripts need from the pipeline.
@@ -85,6 +86,10 @@ impl Drop for Task {
         if std::mem::take(&mut self.is_known_to_lua) {
             let runtime = self.runtime;
             runtime.call(self, None, |entries| &entries.finish, ());
+            // What filled the memory may have been in `ngx.ctx`.
+            if self.error.as_ref().is_some_and(|error| error.contains(NO_MEMORY)) {
+                runtime.reclaim(self);
+            }
         }
     }
 }
@@ -252,11 +257,15 @@ impl Runtime {
             Err(stopped) => stopped,
         };
         self.fail(task, &message);
-        // LuaJIT does not collect when it runs out, so the next request would find no room either.
-        if message.contains("not enough memory") {
-            let _ = boundary::enter(self, task, None, || self.watchdog.watch(|| self.lua.gc_collect()));
+        if message.contains(NO_MEMORY) {
+            self.reclaim(task);
         }
         Some(Step::Failed)
+    }
+
+    fn reclaim(&'static self, task: &mut Task) {
+        let id = task.id;
+        let _ = boundary::enter(self, task, None, || self.watchdog.watch(|| self.entries.reclaim.call::<()>(id)));
     }
 
     fn fail(&self, task: &mut Task, message: &str) {

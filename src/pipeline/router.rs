@@ -74,7 +74,7 @@ impl Router {
         if request.path.is_empty() {
             return Err(Refusal::Malformed);
         }
-        let mut refusal = Refusal::NotFound;
+        let mut refusal = if request.named_route.is_some() { Refusal::UnknownRoute } else { Refusal::NotFound };
         for route in self.routes.iter().filter(|route| route.matcher.covers(request)) {
             if route.matcher.is_internal && !request.is_internal {
                 break;

@@ -47,6 +47,7 @@ refusals! {
     HeadTooLarge = 431, "head_too_large", "The request's head is larger than max_head.";
     InternalError = 500, "internal_error", "The gateway failed to handle this request.";
     ScriptFailed = 500, "script_failed", "500 Internal Server Error: a Lua script failed.";
+    UnknownRoute = 500, "unknown_route", "500 Internal Server Error: a script chose a route that does not exist.";
     RedirectLoop = 500, "redirect_loop", "500 Internal Server Error: scripts redirected this request in a loop.";
     PhpFailed = 502, "php_failed", "PHP did not complete its reply.";
     PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";

@@ -32,8 +32,9 @@ fn an_error_anywhere_is_a_500_with_its_place_in_the_log_and_the_log_handler_runs
 #[test]
 fn a_memory_hog_fails_and_its_memory_is_free_again() {
     let gateway = Config::new().runner("").table("[lua]", "max_memory = '32MiB'\nmax_run_time = '30s'").start();
-    for _ in 0..3 {
-        assert_eq!(gateway.run("local t = {} for i = 1, 1e9 do t[i] = ('x'):rep(1e5) .. i end").status, 500);
+    for table in ["{}", "ngx.ctx", "{}"] {
+        let hog = format!("local t = {table} for i = 1, 1e9 do t[i] = ('x'):rep(1e5) .. i end");
+        assert_eq!(gateway.run(&hog).status, 500);
         assert_eq!(gateway.run("ngx.print(#('x'):rep(4e6))").text(), "4000000");
     }
     assert_eq!(gateway.logged("not enough memory"), 3);
@@ -108,4 +109,12 @@ fn an_init_that_fails_keeps_the_old_server() {
     gateway.configure(&Config::new().table("[lua]", "init = 'error([[no ${TABLE}]])'").text());
     assert!(gateway.fail_to_reload().contains("lua.init:1: no ${TABLE}"));
     gateway.accept_one(&Request::pixel("{}"));
+}
+
+#[test]
+fn a_redirect_in_a_loop_or_to_an_unknown_name_is_a_500() {
+    let gateway = Config::new().runner("").start();
+    for code in ["ngx.exec('/run')", "ngx.exec('@absent')"] {
+        assert_eq!(gateway.run(code).status, 500, "{code}");
+    }
 }
