@@ -1,4 +1,4 @@
-//! Debian's real php-fpm and nginx, which the built-in pool is held against.
+//! Debian's real php-fpm, which the built-in pool is held against.
 
 use std::fs;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -8,10 +8,14 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::{Connection, Process, Reply, Request, wait_for};
+use super::{Process, wait_for};
 
-/// Neither program can report a port that the system chose, so one is picked, and another if that was taken since.
-fn launch(name: &'static str, folder: &Path, mut command: impl FnMut(SocketAddr) -> Command) -> (Process, SocketAddr) {
+/// Neither php-fpm nor nginx can report a port that the system chose, so one is picked, and another if that was taken since.
+pub(super) fn launch(
+    name: &'static str,
+    folder: &Path,
+    mut command: impl FnMut(SocketAddr) -> Command,
+) -> (Process, SocketAddr) {
     loop {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap().local_addr().unwrap();
         let mut process = Process::spawn(name, &mut command(address), folder);
@@ -60,68 +64,5 @@ impl Fpm {
 
     pub fn socket(&self) -> PathBuf {
         self.folder.path().join("fpm.sock")
-    }
-}
-
-/// The usual set-up for a site with a front controller, on Debian's own snippet for PHP.
-pub struct Nginx {
-    _process: Process,
-    address: SocketAddr,
-    _folder: TempDir,
-}
-
-impl Nginx {
-    pub fn start(root: &Path, fpm: &Fpm) -> Self {
-        let folder = TempDir::new().unwrap();
-        let file = folder.path().join("nginx.conf");
-        // The snippet includes this by a path relative to the config.
-        fs::copy("/etc/nginx/fastcgi.conf", folder.path().join("fastcgi.conf")).unwrap();
-        let (process, address) = launch("nginx", folder.path(), |address| {
-            let config = format!(
-                r#"
-                daemon off;
-                # As root, the workers could not otherwise enter the test's folders. For others it is ignored.
-                user root;
-                pid nginx.pid;
-                error_log stderr notice;
-                events {{}}
-                http {{
-                    include /etc/nginx/mime.types;
-                    access_log off;
-                    client_body_temp_path body;
-                    fastcgi_temp_path fastcgi;
-                    proxy_temp_path proxy;
-                    scgi_temp_path scgi;
-                    uwsgi_temp_path uwsgi;
-                    client_max_body_size 64m;
-                    absolute_redirect off;
-                    server {{
-                        listen {address};
-                        server_name dig.example.com;
-                        root {root};
-                        index index.php index.html;
-                        location / {{ try_files $uri $uri/ /index.php$is_args$args; }}
-                        location ~ /\.(?!well-known/) {{ return 404; }}
-                        location ~ \.php(/|$) {{
-                            include /etc/nginx/snippets/fastcgi-php.conf;
-                            fastcgi_pass unix:{socket};
-                        }}
-                    }}
-                }}
-                "#,
-                root = root.display(),
-                socket = fpm.socket().display()
-            );
-            fs::write(&file, config).unwrap();
-            let mut command = Command::new("/usr/sbin/nginx");
-            command.args(["-e", "stderr", "-p"]).arg(folder.path()).arg("-c").arg(&file);
-            command
-        });
-        Self { _process: process, address, _folder: folder }
-    }
-
-    #[track_caller]
-    pub fn send(&self, request: &Request) -> Reply {
-        Connection::open(self.address).unwrap().send(request)
     }
 }

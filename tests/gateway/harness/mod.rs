@@ -25,7 +25,7 @@ pub use client::{Connection, Reply, Request};
 pub use config::Config;
 pub use encode::{gzip, percent, zlib};
 pub use files::{copy_tree, tree};
-pub use fpm::{Fpm, Nginx};
+pub use fpm::Fpm;
 pub use gateway::{BINARY, CONFIG_FILE, Gateway, beacongate};
 pub use kafka::{Topic, java_partition, kafka_sink};
 pub use load::{Ledger, Load, Traffic, event_id};

@@ -1,12 +1,14 @@
-//! Debian's real nginx with its Lua module, as one process on a free port.
+//! Debian's real nginx on a free port: with its Lua module, or in front of php-fpm.
 
-use std::net::{SocketAddr, TcpListener};
+use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
-use std::{env, fs};
 
 use tempfile::TempDir;
 
-use super::{Connection, Process, wait_for};
+use super::fpm::launch;
+use super::{Connection, Fpm, Process, Reply, Request};
 
 pub struct Nginx {
     // Declared before the folder, so that it is dropped while its log still exists.
@@ -17,40 +19,57 @@ pub struct Nginx {
 
 impl Nginx {
     /// Takes the directives of the `http` block and of its one `server`.
-    pub fn start(http: &str, server: &str) -> Self {
-        wait_for("nginx to get a port", || Self::try_start(http, server))
+    pub fn with_lua(http: &str, server: &str) -> Self {
+        let modules =
+            ["ndk_http", "ngx_http_lua"].map(|name| format!("load_module /usr/lib/nginx/modules/{name}_module.so;"));
+        Self::start(&modules.concat(), &format!("error_log stderr warn; {http}"), server)
     }
 
-    /// nginx cannot choose a port, and another test may take the one that was free a moment ago.
-    fn try_start(http: &str, server: &str) -> Option<Self> {
-        let folder = TempDir::new().unwrap();
-        let address = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-        let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|of| format!("{of}_temp_path {of};"));
-        let config = format!(
-            "load_module /usr/lib/nginx/modules/ndk_http_module.so;
-             load_module /usr/lib/nginx/modules/ngx_http_lua_module.so;
-             daemon off; master_process off; pid nginx.pid; error_log stderr warn;
-             events {{}}
-             http {{ access_log off; {} {http}\n server {{ listen {address}; {server} }} }}",
-            temp_paths.concat()
+    /// The usual set-up for a site with a front controller, on Debian's own snippet for PHP.
+    pub fn with_php(root: &Path, fpm: &Fpm) -> Self {
+        let server = format!(
+            r"server_name dig.example.com;
+            root {root};
+            index index.php index.html;
+            location / {{ try_files $uri $uri/ /index.php$is_args$args; }}
+            location ~ /\.(?!well-known/) {{ return 404; }}
+            location ~ \.php(/|$) {{
+                include /etc/nginx/snippets/fastcgi-php.conf;
+                fastcgi_pass unix:{socket};
+            }}",
+            root = root.display(),
+            socket = fpm.socket().display()
         );
-        fs::write(folder.path().join("nginx.conf"), config).unwrap();
-        let mut command = Command::new("nginx");
-        // Debian keeps it off an ordinary user's path.
-        command.env("PATH", format!("{}:/usr/sbin", env::var("PATH").unwrap_or_default()));
-        command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
-        let mut process = Process::spawn("nginx", &mut command, folder.path());
-        let is_listening = wait_for("nginx to listen", || {
-            if process.log().contains("Address already in use") {
-                return Some(false);
-            }
-            assert!(process.is_running(), "nginx exited as it started");
-            folder.path().join("nginx.pid").exists().then_some(true)
+        Self::start("", "include /etc/nginx/mime.types; client_max_body_size 64m; absolute_redirect off;", &server)
+    }
+
+    fn start(main: &str, http: &str, server: &str) -> Self {
+        let folder = TempDir::new().unwrap();
+        // Debian's snippet includes this by a path relative to the config.
+        fs::copy("/etc/nginx/fastcgi.conf", folder.path().join("fastcgi.conf")).unwrap();
+        let temp_paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|of| format!("{of}_temp_path {of};"));
+        let (process, address) = launch("nginx", folder.path(), |address| {
+            // As root, the workers could not enter the test's folders without `user`. For others it is ignored.
+            let config = format!(
+                "{main} daemon off; user root; pid nginx.pid; error_log stderr notice;
+                 events {{}}
+                 http {{ access_log off; {} {http}\n server {{ listen {address}; {server} }} }}",
+                temp_paths.concat()
+            );
+            fs::write(folder.path().join("nginx.conf"), config).unwrap();
+            let mut command = Command::new("/usr/sbin/nginx");
+            command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(folder.path());
+            command
         });
-        is_listening.then_some(Self { process, address, _folder: folder })
+        Self { process, address, _folder: folder }
     }
 
     pub fn connect(&self) -> Connection {
         Connection::open(self.address).unwrap()
+    }
+
+    #[track_caller]
+    pub fn send(&self, request: &Request) -> Reply {
+        self.connect().send(request)
     }
 }

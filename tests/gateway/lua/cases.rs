@@ -149,7 +149,7 @@ impl Area {
             server.extend(route.handlers().map(|(phase, code)| format!("{phase}_by_lua_block {{ {code}\n}}\n")));
             server += "}\n";
         }
-        Nginx::start(&http, &server)
+        Nginx::with_lua(&http, &server)
     }
 
     /// Debian's Lua modules are on its path, but not the C modules: `cjson` and `zlib` are the gateway's own.

@@ -38,7 +38,7 @@ impl Pair {
             .iter()
             .fold(site, |site, name| site.script(name, DUMP));
         let fpm = Fpm::start("");
-        let nginx = Nginx::start(&site.path("www"), &fpm);
+        let nginx = Nginx::with_php(&site.path("www"), &fpm);
         Self { gateway: site.pool("front_controller = 'index.php'").start(), nginx, _fpm: fpm }
     }
 
