@@ -18,7 +18,7 @@ pub struct Params {
 }
 
 /// The names and values, still encoded.
-fn fields(form: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub fn fields(form: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut start = 0;
     let fields = memchr::memchr_iter(b'&', form).chain([form.len()]);
     let fields = fields.map(move |end| &form[std::mem::replace(&mut start, end + 1)..end]);

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, de::Error};
 
+use super::privacy::Consent;
 use crate::request::cookies;
 use crate::units::{self, Invalid};
 
@@ -114,8 +115,13 @@ impl Default for Id {
 
 impl Id {
     fn new() -> Self {
-        let mut id = Self { length: 36, is_new: true, ..Self::default() };
-        uuid::Builder::from_random_bytes(rand::random()).into_uuid().hyphenated().encode_lower(&mut id.bytes);
+        Self { is_new: true, ..Self::derived(uuid::Builder::from_random_bytes(rand::random()).into_uuid()) }
+    }
+
+    /// An id that was worked out, and so is not known to be new.
+    pub fn derived(uuid: uuid::Uuid) -> Self {
+        let mut id = Self { length: 36, ..Self::default() };
+        uuid.hyphenated().encode_lower(&mut id.bytes);
         id
     }
 
@@ -152,6 +158,7 @@ pub struct Identity {
     pub user: Vec<u8>,
     /// The events name their visitor. A cookie with a random id would displace that name in later requests.
     pub is_named: bool,
+    pub consent: Consent,
 }
 
 /// Reads and writes the identity cookies for one worker.

@@ -9,10 +9,14 @@ mod form;
 pub mod identity;
 mod inflate;
 pub mod percent;
+pub mod privacy;
 #[cfg(test)]
 mod properties;
+mod redirect;
 mod scan;
+pub mod tracker;
 
 pub use batch::{Batch, Event};
 pub use decode::{Input, Limits, decode, params_only};
+pub use redirect::Redirect;
 pub use scan::{code_unit, plain_length};

@@ -90,6 +90,8 @@ fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
         new_session: Some(true),
         params: batch.slice(&batch.params),
         params_repeated: batch.slice(&batch.params_repeated),
+        headers: b"",
+        cookies: b"",
         access: None,
     });
     Some(batch.records("t", "t.rejected").map(|record| frame.pieces(&record, |pieces| pieces.concat())).collect())

@@ -13,9 +13,10 @@ use serde::de::IgnoredAny;
 pub use source::Source;
 
 use crate::account::Account;
-use crate::beacon::identity;
+use crate::beacon::{identity, privacy};
 use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::record::Topic;
+use crate::request::Proxies;
 use crate::units::Invalid;
 use crate::{admin, journal, lua, php, server, sink};
 use document::Document;
@@ -36,6 +37,7 @@ struct Tables {
     server: server::Settings,
     admin: admin::Settings,
     identity: identity::Settings,
+    privacy: privacy::Settings,
     journal: journal::Settings,
     lua: lua::Settings,
     route: Vec<RouteSettings>,
@@ -55,7 +57,7 @@ impl Config {
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
-        let Tables { server, admin, identity, mut journal, lua, route, php, sink } = document.read("", &[])?;
+        let Tables { server, admin, identity, privacy, mut journal, lua, route, php, sink } = document.read("", &[])?;
         let folder = source.folder();
         server.validate().map_err(|invalid| invalid.under("server"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
@@ -98,7 +100,9 @@ impl Config {
         let site = Site {
             router: Router::new(routes),
             identity,
-            trusted_proxies: server.trusted_proxies.clone(),
+            privacy: privacy.resolve().map_err(|invalid| invalid.under("privacy"))?,
+            proxies: Proxies { trusted: server.trusted_proxies.clone(), header: server.client_address_header.clone() },
+            send_timeout: server.send_timeout,
             body_timeout: server.body_timeout,
             program,
         };

@@ -8,6 +8,7 @@ use hyper::header::{self, HeaderName};
 use jiff::{Timestamp, ZonedDateTime};
 
 use super::Scope;
+use crate::beacon::privacy::Consent;
 use crate::request::cookies;
 
 pub type Value<'a> = Option<Cow<'a, [u8]>>;
@@ -89,6 +90,7 @@ fn plain(name: &[u8]) -> Option<Reader> {
         b"time_local" => |_| text(ZonedDateTime::now().strftime("%d/%b/%Y:%H:%M:%S %z")),
         b"hostname" => |_| Some(rustix::system::uname().nodename().to_bytes().to_ascii_lowercase().into()),
         b"pid" => |_| text(std::process::id()),
+        b"beacongate_opt_out" => |s| bytes(if s.identity.consent == Consent::OptedOut { "1" } else { "" }),
         b"beacongate_uuid" => |s| unless_empty(s.identity.visitor.as_bytes()),
         b"beacongate_ssid" => |s| unless_empty(s.identity.session.as_bytes()),
         b"beacongate_ucid" => |s| unless_empty(&s.identity.user),

@@ -1,12 +1,14 @@
 //! The access phase: who is asking, and with which events.
 
 use hyper::Method;
-use hyper::header::CONTENT_ENCODING;
+use hyper::header::{CONTENT_ENCODING, USER_AGENT};
 use tokio::sync::Semaphore;
 
 use super::route::{Beacon, Content};
-use super::{Exchange, Halt, script};
-use crate::beacon::{self, Batch, Input, Limits, identity};
+use super::{Exchange, Halt, Worker, script};
+use crate::beacon::identity::{self, Id, Identity, Mode};
+use crate::beacon::privacy::Consent;
+use crate::beacon::{self, Batch, Input, Limits};
 use crate::request::{BodyLimits, Refusal, Request};
 use crate::units::KIB;
 
@@ -20,10 +22,16 @@ const MAX_NAMED_VISITOR: usize = 128;
 /// Reads all that the client sent. It comes before any script, so that none can end a beacon unrecorded by mistake.
 pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (worker, route) = (exchange.worker, exchange.route());
-    let request = &mut exchange.request;
     // A redirect keeps the ids that have been made.
     if exchange.identity.visitor.novelty().is_none() {
-        exchange.identity = worker.cookies.identify(&request.head.headers, route.identity);
+        exchange.identity = identify(worker, &exchange.request, route.identity);
+    }
+    let request = &mut exchange.request;
+    // A click's `Referer` is any page that holds the link.
+    if matches!(route.content, Content::Beacon(Beacon { redirect: None, .. }))
+        && !worker.site.privacy.allows_origin(&request.head.headers)
+    {
+        return Err(Refusal::OriginNotAllowed);
     }
     let in_memory = if matches!(route.content, Content::Php(_)) { PHP_BODY_IN_MEMORY } else { usize::MAX };
     let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
@@ -37,6 +45,19 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     }
     // As in nginx, a subrequest is not asked again whether it may pass.
     script::run(exchange, exchange.route().lua.access.filter(|_| exchange.request.depth == 0)).await
+}
+
+fn identify(worker: &Worker, request: &Request, mode: Mode) -> Identity {
+    let (privacy, headers) = (&worker.site.privacy, &request.head.headers);
+    let consent = privacy.consent(headers);
+    if consent != Consent::Full || mode == Mode::Off {
+        return Identity { consent, ..Identity::default() };
+    }
+    if !privacy.cookieless {
+        return worker.cookies.identify(headers, mode);
+    }
+    let visitor = privacy.daily_visitor(request.client, request.header(USER_AGENT), request.time);
+    Identity { visitor: visitor.map(Id::derived).unwrap_or_default(), ..Identity::default() }
 }
 
 async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
@@ -53,8 +74,9 @@ async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
     exchange.batch = Batch { extra: std::mem::take(&mut exchange.batch.extra), ..batch };
     exchange.beacon_route = Some(route);
     choose_topics(beacon, &mut exchange.batch);
-    exchange.identity.is_named =
-        exchange.identity.visitor.novelty() != Some(false) && name_visitors(beacon, &mut exchange.batch);
+    let identity = &mut exchange.identity;
+    let has_cookie = identity.visitor.novelty() == Some(false) && !exchange.worker.site.privacy.cookieless;
+    identity.is_named = !has_cookie && identity.consent == Consent::Full && name_visitors(beacon, &mut exchange.batch);
     Ok(())
 }
 

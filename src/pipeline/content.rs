@@ -1,13 +1,14 @@
 //! The content phase: what the reply says.
 
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
 use hyper::{Method, StatusCode};
 
 use super::exchange::Flushed;
-use super::route::Content;
-use super::{Exchange, Halt, script};
+use super::route::{Beacon, Content};
+use super::{Exchange, Halt, gzip, script};
+use crate::beacon::tracker;
 use crate::php::Pool;
-use crate::request::Refusal;
+use crate::request::{Refusal, Reply, Request};
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
@@ -16,7 +17,9 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     match &route.content {
         Content::Lua => return Err(Refusal::NotFound.into()),
         Content::Beacon(_) if exchange.request.head.method == Method::OPTIONS => reply.status = StatusCode::NO_CONTENT,
-        Content::Beacon(_) | Content::Gif => reply.set_gif(),
+        Content::Beacon(beacon) => answer_beacon(beacon, &exchange.request, reply)?,
+        Content::Gif => reply.set_gif(),
+        Content::Tracker => tracker::serve(gzip::accepts_gzip(&exchange.request), reply),
         Content::Return { status, body } => {
             (reply.status, reply.body) = (*status, body.clone());
             if !body.is_empty() {
@@ -27,6 +30,17 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
         #[cfg(test)]
         Content::Test => super::tests::handle(exchange).await?,
     }
+    Ok(())
+}
+
+pub fn answer_beacon(beacon: &Beacon, request: &Request, reply: &mut Reply) -> Result<(), Refusal> {
+    let Some(redirect) = &beacon.redirect else {
+        reply.set_gif();
+        return Ok(());
+    };
+    reply.headers.insert(LOCATION, redirect.location(request.query())?);
+    reply.status = redirect.status;
+    reply.set(CACHE_CONTROL, "no-store");
     Ok(())
 }
 

@@ -150,9 +150,10 @@ impl Exchange {
             let part = mem::take(&mut self.reply.body);
             let part = self.gzip.as_mut().map_or_else(|| part.clone(), |gzip| gzip.compress(&part, false));
             self.streamed += part.len() as u64;
-            sender.send(Chunk::More(part)).await.map_err(|_| Refusal::Abandoned)?;
-            // Leaves room for the last chunk, which is sent without waiting.
-            drop(sender.reserve().await);
+            sender.try_send(Chunk::More(part)).map_err(|_| Refusal::Abandoned)?;
+            // Leaves room for the next chunk. An HTTP/2 client can stall a stream without stalling its socket.
+            let room = tokio::time::timeout(self.worker.site.send_timeout, sender.reserve()).await;
+            room.ok().and_then(Result::ok).ok_or(Refusal::Abandoned)?;
         }
         Ok(Flushed::WantsMore)
     }

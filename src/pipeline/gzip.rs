@@ -53,7 +53,7 @@ impl Gzip {
     }
 }
 
-fn accepts_gzip(request: &Request) -> bool {
+pub fn accepts_gzip(request: &Request) -> bool {
     let lines = request.head.headers.get_all(header::ACCEPT_ENCODING).into_iter().filter_map(|line| line.to_str().ok());
     lines.flat_map(|line| line.split(',')).any(|choice| {
         let (name, weight) = choice.split_once(';').unwrap_or((choice, "q=1"));

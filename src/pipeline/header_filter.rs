@@ -44,14 +44,17 @@ pub fn add_own_headers(exchange: &mut Exchange) {
     let Some(route) = route else { return };
     // A beacon that a script has redirected still needs its CORS headers and its cookies.
     let beacon_route = exchange.beacon_route.unwrap_or(route);
-    if matches!(beacon_route.content, Content::Beacon(_)) {
+    if matches!(beacon_route.content, Content::Beacon(_)) && *refusal != Some(Refusal::OriginNotAllowed) {
         cors::allow(&request.head.method, &request.head.headers, reply);
     }
     if refusal.is_none() {
         for (name, value) in &route.headers {
             reply.headers.insert(name, value.clone());
         }
-        if beacon_route.identity == Mode::Set && request.head.method != Method::OPTIONS {
+        if beacon_route.identity == Mode::Set
+            && !worker.site.privacy.cookieless
+            && request.head.method != Method::OPTIONS
+        {
             worker.cookies.set(identity, request.time, &mut reply.headers);
         }
     }

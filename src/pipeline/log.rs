@@ -1,11 +1,13 @@
 //! The log phase: commits the request's records to the journal, before the reply's last bytes leave.
 
 use std::mem;
+use std::net::Ipv4Addr;
 
 use hyper::header::{REFERER, USER_AGENT};
 
 use super::route::{Content, Route, Topics};
 use super::{Exchange, script};
+use crate::beacon::privacy::Consent;
 use crate::beacon::{self, Batch};
 use crate::journal;
 use crate::lua::{Outbox, Template};
@@ -55,6 +57,10 @@ fn commit_with(exchange: &mut Exchange, mut outbox: Outbox) -> Result<(), Refusa
 /// Makes the batch what is to be recorded. `None` if nothing is; `Some(None)` for a beacon.
 fn prepare(exchange: &mut Exchange, route: &Route) -> Option<Option<Access>> {
     route.topics.as_ref()?;
+    if exchange.identity.consent == Consent::OptedOut {
+        exchange.worker.opted_out.add(1);
+        return None;
+    }
     let Exchange { request, batch, context, refusal, .. } = exchange;
     if !matches!(route.content, Content::Beacon(_)) {
         *batch = Batch { extra: mem::take(&mut batch.extra), ..beacon::params_only(request.query()) };
@@ -84,6 +90,8 @@ fn write_lines(
     limit: usize,
     outbox: &mut Outbox,
 ) -> Result<(), Refusal> {
+    let address = exchange.worker.site.privacy.address(exchange.request.client, exchange.identity.consent);
+    exchange.request.client = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     let (scope, limit, mut is_wanted) = (exchange.scope(), limit.saturating_add(outbox.size()), true);
     for index in 0..scope.batch.events.len() {
         let event = &scope.batch.events[index];
@@ -114,11 +122,13 @@ fn write_records(
     outbox: &Outbox,
 ) -> Result<(), Refusal> {
     let Exchange { worker, request, identity, batch, .. } = exchange;
+    let privacy = &worker.site.privacy;
+    let [headers, cookies] = &privacy.extras(&request.head.headers, identity.consent);
     let mut frame = worker.frame.borrow_mut();
     frame.set(&Envelope {
         request_id: request.id,
         time: request.time,
-        ip: Some(request.client),
+        ip: privacy.address(request.client, identity.consent),
         method: request.head.method.as_str(),
         host: request.host(),
         path: &request.path,
@@ -131,6 +141,8 @@ fn write_records(
         new_session: identity.session.novelty(),
         params: batch.slice(&batch.params),
         params_repeated: batch.slice(&batch.params_repeated),
+        headers,
+        cookies,
         access,
     });
     let records = || batch.records(&topics.accepted, &topics.rejected);

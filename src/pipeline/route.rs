@@ -7,8 +7,8 @@ use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::router::Matcher;
-use crate::beacon::Limits;
 use crate::beacon::identity::Mode;
+use crate::beacon::{Limits, Redirect};
 use crate::lua::{Handlers, Program, Template, Variables};
 use crate::php::Pool;
 use crate::record::Topic;
@@ -40,6 +40,7 @@ pub enum Content {
         status: StatusCode,
         body: Bytes,
     },
+    Tracker,
     #[cfg(test)]
     Test,
 }
@@ -53,6 +54,8 @@ pub struct Topics {
 
 pub struct Beacon {
     pub limits: Limits,
+    /// The reply to a click, in place of the GIF.
+    pub redirect: Option<Redirect>,
     pub visitor_field: Option<String>,
     pub topic_field: Option<String>,
     pub topic_map: HashMap<String, Topic>,

@@ -7,7 +7,7 @@ use hyper::header::HeaderValue;
 use regex::bytes::Regex;
 
 use super::Route;
-use crate::request::{Refusal, Request};
+use crate::request::{HostName, Refusal, Request};
 
 pub enum Pattern {
     Exact(Vec<Vec<u8>>),
@@ -19,8 +19,7 @@ pub enum Pattern {
 
 /// What a request must look like for a route to take it. An empty list allows anything.
 pub struct Matcher {
-    /// Lower case. One that starts with a dot stands for every name below it.
-    pub hosts: Vec<String>,
+    pub hosts: Vec<HostName>,
     pub methods: Vec<Method>,
     pub pattern: Pattern,
     /// Only scripts may send requests here. Clients get 404.
@@ -39,12 +38,7 @@ impl Matcher {
 
     fn covers(&self, request: &Request) -> bool {
         let path = &request.path;
-        let is_named = |name: &String| {
-            let host = request.host();
-            let skipped = if name.starts_with('.') { host.len().saturating_sub(name.len()) } else { 0 };
-            host[skipped..].eq_ignore_ascii_case(name.as_bytes())
-        };
-        (self.hosts.is_empty() || self.hosts.iter().any(is_named))
+        (self.hosts.is_empty() || self.hosts.iter().any(|name| name.matches(request.host())))
             && match &self.pattern {
                 Pattern::Named(name) => request.named_route.as_deref() == Some(name),
                 _ if request.named_route.is_some() => false,

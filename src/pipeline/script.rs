@@ -9,7 +9,8 @@ use hyper::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE};
 use jiff::Timestamp;
 
 use super::exchange::Flushed;
-use super::{Exchange, Halt, Worker, log, respond};
+use super::route::Content;
+use super::{Exchange, Halt, Worker, content, log, respond};
 use crate::lua::{Captured, Context, Handler, Outbox, Phase, Services, Step};
 use crate::request::{Refusal, Reply, Request};
 use crate::units::MIB;
@@ -47,7 +48,9 @@ async fn drive(exchange: &mut Exchange, handler: Handler) -> Result<(), Halt> {
         // A beacon keeps its GIF, because its input is kept and a retry would fail alike.
         Step::Failed if exchange.beacon_route.is_some() && exchange.is_unsent() => {
             (exchange.reply, exchange.scope().context.output_ends) = (Reply::default(), Vec::new());
-            exchange.reply.set_gif();
+            if let Some(Content::Beacon(beacon)) = exchange.beacon_route.map(|route| &route.content) {
+                content::answer_beacon(beacon, &exchange.request, &mut exchange.reply)?;
+            }
             return Err(Halt::Answered);
         }
         Step::Failed => return Err(Refusal::ScriptFailed.into()),

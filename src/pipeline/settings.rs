@@ -10,12 +10,12 @@ use serde::Deserialize;
 
 use super::route::{Beacon, Content, Route, Topics};
 use super::router::{Matcher, Pattern};
-use crate::beacon::Limits;
 use crate::beacon::identity::Mode;
+use crate::beacon::{Limits, Redirect};
 use crate::lua::{Escape, Program, Template, Variables, WrittenHandlers};
 use crate::php::Pool;
 use crate::record::Topic;
-use crate::request::normalise_path;
+use crate::request::{HostName, normalise_path};
 use crate::units::{self, Invalid, MIB};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -25,7 +25,9 @@ enum Kind {
     Gif,
     Lua,
     Php,
+    Redirect,
     Return,
+    Tracker,
 }
 
 #[derive(Deserialize)]
@@ -36,7 +38,7 @@ pub struct Settings {
     regex: Option<String>,
     prefix: Option<String>,
     #[serde(default, deserialize_with = "units::one_or_list")]
-    host: Vec<String>,
+    host: Vec<HostName>,
     #[serde(default, deserialize_with = "units::one_or_list")]
     methods: Vec<String>,
 
@@ -63,6 +65,10 @@ pub struct Settings {
 
     pool: Option<String>,
 
+    redirect_param: Option<String>,
+    #[serde(default, deserialize_with = "units::one_or_list")]
+    redirect_hosts: Vec<HostName>,
+
     status: Option<u16>,
     body: Option<String>,
 
@@ -88,11 +94,13 @@ impl Settings {
         pools: &BTreeMap<String, &'static Pool>,
         program: &mut Program,
     ) -> Result<Route, Invalid> {
-        let is_beacon = self.content == Kind::Beacon;
-        Invalid::unless(self.topic.is_some() || !is_beacon, "content", "a beacon route needs a `topic`")?;
+        let is_beacon = matches!(self.content, Kind::Beacon | Kind::Redirect);
+        Invalid::unless(self.topic.is_some() || !is_beacon, "content", "a beacon or redirect route needs a `topic`")?;
         Invalid::unless(self.topic.is_some() || self.rejected_topic.is_none(), "rejected_topic", "needs a `topic`")?;
         let content = match self.content {
             Kind::Beacon => Content::Beacon(self.take_beacon()?),
+            Kind::Redirect => Content::Beacon(Beacon { redirect: Some(self.take_redirect()?), ..self.take_beacon()? }),
+            Kind::Tracker => Content::Tracker,
             Kind::Gif => Content::Gif,
             Kind::Lua => Content::Lua,
             Kind::Php => Content::Php(self.take_pool(pools)?),
@@ -118,14 +126,19 @@ impl Settings {
             Vec::new()
         };
         Ok(Route {
-            matcher: Matcher { hosts: self.hosts()?, methods: self.methods()?, pattern, is_internal: self.internal },
+            matcher: Matcher {
+                hosts: std::mem::take(&mut self.host),
+                methods: self.methods()?,
+                pattern,
+                is_internal: self.internal,
+            },
             is_scripted: lua.any() || format.is_some() || !self.vars.is_empty(),
             lua,
             variables,
             format,
             content,
             identity: self.identity.unwrap_or(match self.content {
-                Kind::Beacon => Mode::Set,
+                Kind::Beacon | Kind::Redirect => Mode::Set,
                 Kind::Php => Mode::Read,
                 _ => Mode::Off,
             }),
@@ -157,6 +170,7 @@ impl Settings {
                 max_events: self.max_events.take().unwrap_or(10_000),
                 max_depth: self.max_depth.take().unwrap_or(100),
             },
+            redirect: None,
             visitor_field: self.visitor_field.take(),
             topic_field: self.topic_field.take(),
             topic_map: self.topic_map.take().unwrap_or_default(),
@@ -169,6 +183,17 @@ impl Settings {
         Invalid::unless((1..=1000).contains(&beacon.limits.max_depth), "max_depth", "must be from 1 to 1000")?;
         Invalid::unless(beacon.max_records <= 1024 * MIB, "max_records", "must be at most 1GiB")?;
         Ok(beacon)
+    }
+
+    fn take_redirect(&mut self) -> Result<Redirect, Invalid> {
+        Invalid::unless(!self.redirect_hosts.is_empty(), "content", "a redirect route needs `redirect_hosts`")?;
+        let status = Some(self.status.take().unwrap_or(302)).filter(|status| matches!(status, 301..=303 | 307 | 308));
+        let status = status.and_then(|status| StatusCode::from_u16(status).ok());
+        Ok(Redirect {
+            param: self.redirect_param.take().unwrap_or_else(|| "url".into()),
+            hosts: std::mem::take(&mut self.redirect_hosts),
+            status: status.ok_or_else(|| Invalid::new("status", "must be 301, 302, 303, 307 or 308"))?,
+        })
     }
 
     fn take_pool(&mut self, pools: &BTreeMap<String, &'static Pool>) -> Result<&'static Pool, Invalid> {
@@ -192,6 +217,8 @@ impl Settings {
             )*};
         }
         only_for!("php": pool);
+        only_for!("redirect": redirect_param);
+        Invalid::unless(self.redirect_hosts.is_empty(), "redirect_hosts", "only for content = \"redirect\"")?;
         only_for!("return": status, body);
         only_for!("beacon": visitor_field, topic_field, topic_map, max_inflated, max_events, max_depth);
         only_for!("beacon": records_allowance, records_ratio, max_records);
@@ -214,20 +241,12 @@ impl Settings {
         }
     }
 
-    fn hosts(&self) -> Result<Vec<String>, Invalid> {
-        let host = |written: &String| {
-            let name = if written.starts_with("*.") { &written[1..] } else { written };
-            let is_name = !name.is_empty() && name.bytes().all(|b| b.is_ascii_alphanumeric() || b".-_".contains(&b));
-            let message = format!("{written:?} must be a name such as example.com or *.example.com, with no port");
-            Invalid::unless(is_name || name.starts_with('[') && name.ends_with(']'), "host", message)?;
-            Ok(name.trim_end_matches('.').to_ascii_lowercase())
-        };
-        self.host.iter().map(host).collect()
-    }
-
     fn methods(&self) -> Result<Vec<Method>, Invalid> {
         let method = |name: &String| name.to_ascii_uppercase().parse().map_err(|error| Invalid::new("methods", error));
         let mut methods = self.methods.iter().map(method).collect::<Result<Vec<Method>, _>>()?;
+        if methods.is_empty() && matches!(self.content, Kind::Redirect | Kind::Tracker) {
+            methods.push(Method::GET);
+        }
         if self.content == Kind::Beacon {
             if methods.is_empty() {
                 methods = vec![Method::GET, Method::POST];

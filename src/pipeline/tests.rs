@@ -14,7 +14,7 @@ use tokio::task::{LocalSet, spawn_local, yield_now};
 use super::route::Content;
 use super::*;
 use crate::journal::{self, Cursor, Journal, Subscription};
-use crate::request::Link;
+use crate::request::{Link, Proxies};
 
 pub async fn handle(exchange: &mut Exchange) -> Result<(), Refusal> {
     for step in String::from_utf8(exchange.request.path.clone()).unwrap().split('/') {
@@ -59,7 +59,9 @@ impl Rig {
         let site = Site {
             router: Router::new(vec![route]),
             identity: Default::default(),
-            trusted_proxies: Vec::new(),
+            privacy: Default::default(),
+            proxies: Proxies { trusted: Vec::new(), header: hyper::header::FORWARDED },
+            send_timeout: Duration::from_secs(30),
             body_timeout: Duration::from_secs(30),
             program,
         };
@@ -74,7 +76,8 @@ impl Rig {
     async fn send(&self, path: &str) -> DuplexStream {
         let (mut client, server) = tokio::io::duplex(4096);
         let (worker, link) = (self.worker, Rc::new(Link::new(([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 2).into())));
-        let service = service_fn(move |request| respond(worker, Request::new(request, link.clone(), &[]), None));
+        let service =
+            service_fn(move |request| respond(worker, Request::new(request, link.clone(), &worker.site.proxies), None));
         spawn_local(http1::Builder::new().serve_connection(TokioIo::new(server), service));
         client.write_all(format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();
         client

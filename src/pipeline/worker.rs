@@ -5,19 +5,19 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use hyper::StatusCode;
-use ipnet::IpNet;
 
 use super::Router;
-use crate::beacon::Batch;
 use crate::beacon::identity::{self, Cookies};
+use crate::beacon::{Batch, privacy};
 use crate::journal::{Commit, Writer};
 use crate::lua::{Outbox, Program, Runtime};
 use crate::metrics::{Metric, Tally, Throttle};
 use crate::record::{Fault, Frame};
-use crate::request::{Buffers, Refusal};
+use crate::request::{Buffers, Proxies, Refusal};
 
 const REQUESTS: Metric = Metric::new("requests_total", "Requests, by the class of their status.");
 const REFUSED: Metric = Metric::new("requests_refused_total", "Requests that the gateway turned down, by reason.");
+const OPTED_OUT: Metric = Metric::new("requests_opted_out_total", "Requests left unrecorded at their client's wish.");
 const ACCEPTED: Metric = Metric::new("events_accepted_total", "Records committed, not counting rejected ones.");
 const REJECTED: Metric = Metric::new("events_rejected_total", "Records committed to a rejected topic, by reason.");
 
@@ -25,7 +25,9 @@ const REJECTED: Metric = Metric::new("events_rejected_total", "Records committed
 pub struct Site {
     pub router: Router,
     pub identity: identity::Settings,
-    pub trusted_proxies: Vec<IpNet>,
+    pub privacy: privacy::Settings,
+    pub proxies: Proxies,
+    pub send_timeout: Duration,
     pub body_timeout: Duration,
     pub program: Program,
 }
@@ -41,6 +43,7 @@ pub struct Worker {
     pub lua: OnceCell<&'static Runtime>,
     pub(super) cookies: Cookies,
     pub(super) frame: RefCell<Frame>,
+    pub(super) opted_out: Tally,
     requests: [Tally; 5],
     refused: Vec<Tally>,
     accepted: Tally,
@@ -60,6 +63,7 @@ impl Worker {
             frame: RefCell::default(),
             requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| REQUESTS.labelled("status", class)),
             refused: Refusal::ALL.iter().map(|refusal| REFUSED.labelled("reason", refusal.label())).collect(),
+            opted_out: OPTED_OUT.tally(),
             accepted: ACCEPTED.tally(),
             rejected: Fault::ALL.map(|fault| REJECTED.labelled("reason", fault.code())),
         }

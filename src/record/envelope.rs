@@ -30,6 +30,8 @@ pub struct Envelope<'a> {
     /// JSON objects.
     pub params: &'a [u8],
     pub params_repeated: &'a [u8],
+    pub headers: &'a [u8],
+    pub cookies: &'a [u8],
     pub access: Option<Access>,
 }
 
@@ -115,6 +117,8 @@ impl Frame {
         json::text_field(out, "ucid", envelope.ucid);
         json::raw_field(out, "params", envelope.params);
         json::raw_field(out, "params_repeated", envelope.params_repeated);
+        json::raw_field(out, "headers", envelope.headers);
+        json::raw_field(out, "cookies", envelope.cookies);
         if let Some(Access { status, bytes, duration }) = envelope.access {
             let (whole, thousandths) = (duration.as_millis(), duration.as_micros() % 1000);
             let _ = write!(out, r#","status":{status},"bytes":{bytes},"duration_ms":{whole}.{thousandths:03}"#);

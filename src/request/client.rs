@@ -9,17 +9,25 @@ use ipnet::IpNet;
 pub const FORWARDED_PROTO: HeaderName = HeaderName::from_static("x-forwarded-proto");
 pub const FORWARDED_FOR: HeaderName = HeaderName::from_static("x-forwarded-for");
 
-pub fn is_trusted(address: IpAddr, proxies: &[IpNet]) -> bool {
-    proxies.iter().any(|network| network.contains(&address))
+/// Who may speak for a client, and in which header.
+pub struct Proxies {
+    pub trusted: Vec<IpNet>,
+    pub header: HeaderName,
+}
+
+impl Proxies {
+    pub fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted.iter().any(|network| network.contains(&address))
+    }
 }
 
 /// The rightmost hop that is not a trusted proxy. Whatever stands left of it is the client's own claim.
-pub fn address(peer: IpAddr, headers: &HeaderMap, proxies: &[IpNet]) -> IpAddr {
-    let lines = headers.get_all(FORWARDED_FOR).into_iter().rev();
+pub fn address(peer: IpAddr, headers: &HeaderMap, proxies: &Proxies) -> IpAddr {
+    let lines = headers.get_all(&proxies.header).into_iter().rev();
     let hops = lines.flat_map(|line| line.as_bytes().rsplit(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
     let mut client = peer;
     for hop in hops.filter(|hop| !hop.is_empty()) {
-        if !is_trusted(client, proxies) {
+        if !proxies.trusts(client) {
             break;
         }
         let Some(address) = parse(hop) else { return peer };

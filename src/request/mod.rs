@@ -4,6 +4,7 @@ mod body;
 mod buffers;
 mod client;
 pub mod cookies;
+mod host_name;
 mod link;
 mod path;
 mod refusal;
@@ -20,12 +21,13 @@ use bytes::Bytes;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
-use ipnet::IpNet;
 use jiff::Timestamp;
 use uuid::Uuid;
 
 pub use body::{Body, BodyLimits};
 pub use buffers::{Buffers, Hold};
+pub use client::{FORWARDED_FOR, Proxies};
+pub use host_name::HostName;
 pub use link::{Activity, Link};
 pub use path::normalise_path;
 pub use refusal::Refusal;
@@ -62,7 +64,7 @@ fn new_id(time: Timestamp) -> Uuid {
 }
 
 impl Request {
-    pub fn new(request: hyper::Request<Incoming>, link: Rc<Link>, trusted_proxies: &[IpNet]) -> Self {
+    pub fn new(request: hyper::Request<Incoming>, link: Rc<Link>, proxies: &Proxies) -> Self {
         let (head, body) = request.into_parts();
         let time = Timestamp::now();
         Self {
@@ -70,8 +72,8 @@ impl Request {
             time,
             started: link.activity().1,
             path: normalise_path(head.uri.path().as_bytes()).unwrap_or_default(),
-            client: client::address(link.peer.ip(), &head.headers, trusted_proxies),
-            is_proxied: client::is_trusted(link.peer.ip(), trusted_proxies),
+            client: client::address(link.peer.ip(), &head.headers, proxies),
+            is_proxied: proxies.trusts(link.peer.ip()),
             body: Body::new(body),
             head,
             link,

@@ -31,6 +31,8 @@ macro_rules! refusals {
 refusals! {
     Malformed = 400, "malformed", "The request is not valid HTTP.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
+    BadRedirect = 400, "bad_redirect", "The link does not lead to an http or https URL on one of redirect_hosts.";
+    OriginNotAllowed = 403, "origin_not_allowed", "The page's origin is not in allowed_origins.";
     Forbidden = 403, "forbidden", "Forbidden.";
     NotFound = 404, "not_found", "404 Not Found";
     MethodNotAllowed = 405, "method_not_allowed", "This path does not take that method.";

@@ -37,7 +37,7 @@ pub async fn serve(host: &'static Host, stream: TcpStream, watch: &Rc<Watch>) {
     let service = service_fn(|request| {
         watch.head_hold.take();
         watch.link.mark_busy();
-        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.trusted_proxies), None)
+        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies), None)
     });
 
     let ending = loop {

@@ -4,8 +4,9 @@ use std::net::SocketAddr;
 use std::num::NonZero;
 use std::time::Duration;
 
+use hyper::header::HeaderName;
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 
 use crate::units::{self, Invalid, KIB, MIB};
 
@@ -20,6 +21,8 @@ pub struct Settings {
     pub group: Option<String>,
     #[serde(deserialize_with = "units::networks")]
     pub trusted_proxies: Vec<IpNet>,
+    #[serde(deserialize_with = "header_name")]
+    pub client_address_header: HeaderName,
     #[serde(deserialize_with = "units::duration")]
     pub drain_timeout: Duration,
     #[serde(deserialize_with = "units::duration")]
@@ -39,6 +42,10 @@ pub struct Settings {
     pub max_temp_files: usize,
 }
 
+fn header_name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<HeaderName, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self {
@@ -48,6 +55,7 @@ impl Default for Settings {
             user: None,
             group: None,
             trusted_proxies: Vec::new(),
+            client_address_header: crate::request::FORWARDED_FOR,
             drain_timeout: Duration::from_secs(30),
             head_timeout: Duration::from_secs(10),
             body_timeout: Duration::from_secs(30),

@@ -23,6 +23,8 @@ mod master;
 mod outages;
 mod php;
 mod pixels;
+mod privacy;
+mod redirects;
 mod reloads;
 mod replay;
 mod router;

@@ -1,0 +1,30 @@
+//! The page script that `content = "tracker"` serves.
+
+use std::io::Read;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::bufread::GzEncoder;
+use hyper::header;
+
+use crate::request::Reply;
+
+const SCRIPT: &[u8] = include_bytes!("tracker.js");
+
+static GZIPPED: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let mut gzipped = Vec::new();
+    GzEncoder::new(SCRIPT, Compression::best()).read_to_end(&mut gzipped).expect("memory can be read");
+    gzipped
+});
+
+pub fn serve(accepts_gzip: bool, reply: &mut Reply) {
+    reply.set(header::CONTENT_TYPE, "text/javascript; charset=utf-8");
+    reply.set(header::CACHE_CONTROL, "public, max-age=3600");
+    reply.set(header::VARY, "Accept-Encoding");
+    reply.set(header::ACCESS_CONTROL_ALLOW_ORIGIN, "*");
+    if accepts_gzip {
+        reply.set(header::CONTENT_ENCODING, "gzip");
+    }
+    reply.body = Bytes::from_static(if accepts_gzip { &GZIPPED } else { SCRIPT });
+}
