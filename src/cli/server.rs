@@ -46,8 +46,7 @@ pub async fn run() -> anyhow::Result<()> {
     };
     let _ = control.send(&FromServer::Ready).await;
     let parting = running.serve(&mut control, &mut signals).await?;
-    running.stop(parting, &mut signals).await;
-    Ok(())
+    running.stop(parting, &mut signals).await
 }
 
 async fn start(control: &mut Channel) -> anyhow::Result<Running> {
@@ -103,6 +102,10 @@ impl Running {
                 },
                 () = tokio::time::sleep(WATCH_INTERVAL) => {
                     self.journal.new_cursors().try_for_each(|cursor| self.couriers.deliver(cursor))?;
+                    if self.journal.is_deleted() {
+                        tracing::error!("journal.memory_dir has been deleted; moving its records to disk, to start anew");
+                        return Ok(Parting::Stop);
+                    }
                     // A new process mends this, where carrying on would fill the journal in silence.
                     let has_lost_a_thread =
                         self.server.has_lost_a_worker() || self.couriers.any_has_stopped() || self.journal.has_stopped();
@@ -113,7 +116,7 @@ impl Running {
         }
     }
 
-    async fn stop(self, mut parting: Parting, signals: &mut Signals) {
+    async fn stop(self, mut parting: Parting, signals: &mut Signals) -> anyhow::Result<()> {
         let Self { server, admin, pools, journal, mut couriers, drain_timeout } = self;
         drop(admin);
         let drained_by = Instant::now() + drain_timeout;

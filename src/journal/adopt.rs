@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::Subscription;
+use super::damage::is_lasting;
 use super::folders::{self, STREAM_PREFIX, Tier};
 use super::format::{self, HEADER};
 use super::space::{self, Space};
@@ -32,7 +33,12 @@ pub fn adopt(space: &Arc<Space>, name: &str, configured: &[Subscription]) -> io:
         for (file_name, path) in folders::list(&space.folder(tier).join(name))? {
             if let Some(sink) = folders::cursor_sink(&file_name) {
                 let saved = cursors.entry(sink.to_owned()).or_default();
-                *saved = saved.take().max(format::read_cursor(&fs::read(&path)?));
+                let bytes = fs::read(&path).or_else(|error| if is_lasting(&error) { Ok(Vec::new()) } else { Err(error) })?;
+                let read = format::read_cursor(&bytes);
+                if read.is_none() {
+                    tracing::warn!("journal: {} is damaged; sink {sink} may get records again", path.display());
+                }
+                *saved = saved.take().max(read);
                 continue;
             }
             let size = fs::metadata(&path)?.len() as usize;
@@ -54,6 +60,7 @@ pub fn adopt(space: &Arc<Space>, name: &str, configured: &[Subscription]) -> io:
 
     // A sink is owed the topics that it had when the records were accepted. A new one starts at the oldest record.
     let mut stream = Stream::new(space, name.to_owned(), lock, segments);
+    stream.is_adopted = true;
     for subscription in configured {
         let (position, topics) =
             cursors.remove(&subscription.sink).flatten().unwrap_or((0, subscription.topics.clone()));
@@ -69,7 +76,11 @@ pub fn adopt(space: &Arc<Space>, name: &str, configured: &[Subscription]) -> io:
 /// Whether a crash caught the file before its first commit. Fails on a format that this release cannot read.
 fn is_unused(path: &Path, tier: Tier) -> io::Result<bool> {
     let mut start = Vec::new();
-    File::open(path)?.take(HEADER as u64 + 1).read_to_end(&mut start)?;
+    match File::open(path).and_then(|file| file.take(HEADER as u64 + 1).read_to_end(&mut start)) {
+        // The cursor that reaches it deals with it.
+        Err(error) if is_lasting(&error) => return Ok(false),
+        read => read?,
+    };
     if let Some(version) = format::later_version(&start) {
         return Err(io::Error::other(format!("a later release wrote it, in format version {version}")));
     }

@@ -1,13 +1,16 @@
 //! One sink's way through one stream.
 
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::{fs, io};
+use std::time::{Duration, Instant};
 
 use super::Subscription;
 use super::damage;
 use super::format::{self, Entry, HEADER};
-use super::stream::{Segment, Stream};
+use super::stream::{Loaded, Segment, Stream};
+
+const RETRY: Duration = Duration::from_secs(1);
 
 pub struct Cursor {
     stream: Arc<Stream>,
@@ -16,18 +19,18 @@ pub struct Cursor {
     position: u64,
     /// The entries of the unmapped segment being read, by its base.
     loaded: Option<(u64, Vec<u8>)>,
-    /// Nothing more will be written to an adopted stream.
-    adopted: bool,
+    /// When a segment last failed to load.
+    failed_at: Option<Instant>,
 }
 
 impl Cursor {
-    pub(super) fn all(stream: &Arc<Stream>, adopted: bool) -> impl Iterator<Item = Self> {
+    pub(super) fn all(stream: &Arc<Stream>) -> impl Iterator<Item = Self> {
         stream.slots.iter().enumerate().map(move |(slot, saved)| Self {
             stream: stream.clone(),
             slot,
             position: saved.position.load(Relaxed),
             loaded: None,
-            adopted,
+            failed_at: None,
         })
     }
 
@@ -43,9 +46,18 @@ impl Cursor {
         self.stream.slots[self.slot].position.load(Relaxed)
     }
 
+    pub fn is_adopted(&self) -> bool {
+        self.stream.is_adopted
+    }
+
+    /// Whether it has a copy of a segment on the heap.
+    pub fn holds_segment(&self) -> bool {
+        self.loaded.is_some()
+    }
+
     /// Whether the sink has confirmed all that this stream will ever hold.
     pub fn is_finished(&self) -> bool {
-        self.adopted && self.stream.segment_at(self.confirmed()).is_none()
+        self.is_adopted() && self.stream.segment_at(self.confirmed()).is_none()
     }
 
     pub fn confirm(&self, position: u64) {
@@ -54,15 +66,19 @@ impl Cursor {
 
     /// Goes back to the confirmed position.
     pub fn rewind(&mut self) {
-        self.position = self.confirmed();
+        (self.position, self.loaded) = (self.confirmed(), None);
     }
 
     /// Passes about `budget` bytes of the stream, giving `take` the entries that the sink subscribes to.
-    /// Returns whether more may be waiting.
+    /// Returns whether more may be waiting. After a failure it stays where it is, and rests a while.
     pub fn read(&mut self, budget: usize, mut take: impl FnMut(Entry)) -> io::Result<bool> {
         let Some(segment) = self.stream.segment_at(self.position) else { return Ok(false) };
         if segment.mapped.is_none() && self.loaded.as_ref().is_none_or(|(base, _)| *base != segment.base) {
-            let Some(entries) = self.load(&segment)? else { return Ok(true) };
+            if self.failed_at.is_some_and(|at| at.elapsed() < RETRY) {
+                return Ok(false);
+            }
+            let loaded = self.load(&segment).inspect_err(|_| self.failed_at = Some(Instant::now()))?;
+            let Some(entries) = loaded else { return Ok(true) };
             self.loaded = Some((segment.base, entries));
         }
         let entries = match (&segment.mapped, &self.loaded) {
@@ -98,23 +114,24 @@ impl Cursor {
         Ok(has_more)
     }
 
-    /// Reads a segment's entries from its file, which may be cut short or gone. `None` if it has just spilled.
+    /// `None` if the segment has just spilled.
     fn load(&self, segment: &Segment) -> io::Result<Option<Vec<u8>>> {
-        let read = fs::read(self.stream.path(segment.tier, segment.base));
-        if self.stream.segment_at(segment.base).is_none_or(|now| now.tier != segment.tier) {
-            return Ok(None);
+        match self.stream.load(segment) {
+            Ok(Some(Loaded { entries, cut_at: Some(position) })) => {
+                // Another sink may have met it first, and moved it.
+                if !damage::kept_path(&self.stream, segment).exists() {
+                    damage::report(&self.stream, position, &[]);
+                }
+                Ok(Some(entries))
+            }
+            Ok(loaded) => Ok(loaded.map(|loaded| loaded.entries)),
+            Err(error) if damage::is_lasting(&error) && damage::keep_unread(&self.stream, segment, &error).is_ok() => {
+                Ok(Some(Vec::new()))
+            }
+            Err(error) => {
+                let path = self.stream.path(segment.tier, segment.base);
+                Err(io::Error::other(format!("cannot read {}: {error}", path.display())))
+            }
         }
-        let mut bytes = match read {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read?,
-        };
-        // Without a sound header, the checksums alone say what is an entry.
-        let end = format::committed_end(&bytes).unwrap_or(bytes.len().max(HEADER));
-        if bytes.len() < end {
-            damage::report(&self.stream, segment.base + bytes.len() as u64, &[]);
-        }
-        bytes.truncate(end);
-        bytes.drain(..HEADER.min(bytes.len()));
-        Ok(Some(bytes))
     }
 }

@@ -15,6 +15,7 @@ pub enum Tier {
 }
 
 pub const STREAM_PREFIX: &str = "stream-";
+pub const USAGE: &str = "usage";
 
 pub fn segment_name(base: u64) -> String {
     format!("{base:020}.segment")

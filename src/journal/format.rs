@@ -5,12 +5,14 @@
 //! guarded  value: u32 | its complement: u32
 //! entry    0xFE | crc: u32 | topic length: u8 | key length: u16 | payload length: u32 | time: i64 (Unix ms)
 //!          | topic | key | payload
-//! cursor   position: u64 | its complement: u64 | the sink's topics, each ending in a newline (none: all)
+//! cursor   position: u64 | its complement: u64 | topics, unless the sink takes all
+//! topics   "#" | the CRC-32 of the names, in hex | newline | names, each ending in a newline
 //! ```
 //!
 //! `end` is the offset past the last committed entry. It moves in one store, after all of a request's entries
 //! are in place, so a crash commits all of them or none. The CRC-32 covers the rest of its entry, and starts
 //! from the stream's name and the segment's base: a recycled file still holds old entries, which must not pass.
+//! A cursor's `#` line may be absent. A release that does not know it takes it for a topic, which does no harm.
 
 use crc32fast::Hasher;
 
@@ -115,15 +117,24 @@ pub fn cursor_position(position: u64) -> [u8; 16] {
 }
 
 pub fn cursor(position: u64, topics: &[String]) -> Vec<u8> {
-    let lines = topics.iter().flat_map(|topic| topic.bytes().chain([b'\n']));
-    cursor_position(position).into_iter().chain(lines).collect()
+    let names: String = topics.iter().flat_map(|topic| [topic, "\n"]).collect();
+    let check = if topics.is_empty() { String::new() } else { check_line(&names) };
+    [&cursor_position(position), check.as_bytes(), names.as_bytes()].concat()
+}
+
+fn check_line(names: &str) -> String {
+    format!("#{:08x}\n", crc32fast::hash(names.as_bytes()))
 }
 
 pub fn read_cursor(bytes: &[u8]) -> Option<(u64, Vec<String>)> {
-    let (head, topics) = bytes.split_first_chunk::<16>()?;
+    let (head, rest) = bytes.split_first_chunk::<16>()?;
     let position = u128::from_le_bytes(*head) as u64;
-    let topics = str::from_utf8(topics).ok()?.lines().map(str::to_owned).collect();
-    (*head == cursor_position(position)).then_some((position, topics))
+    let mut names = str::from_utf8(rest).ok().filter(|text| !text.contains('\0'))?;
+    if names.starts_with('#') {
+        let (_, checked) = names.split_once('\n')?;
+        names = names.strip_prefix(&check_line(checked))?;
+    }
+    (*head == cursor_position(position)).then(|| (position, names.lines().map(str::to_owned).collect()))
 }
 
 #[cfg(test)]
@@ -159,6 +170,26 @@ mod tests {
     fn an_entry_left_in_a_recycled_file_does_not_pass() {
         assert_eq!(read_entry(&written(seed("a", 0)), seed("a", 4096)), None);
         assert_eq!(read_entry(&written(seed("a", 0)), seed("b", 0)), None);
+    }
+
+    #[test]
+    fn no_flipped_bit_or_cut_takes_a_topic_from_a_cursor() {
+        let topics = vec!["app".to_owned(), "beacon".to_owned()];
+        let good = cursor(7, &topics);
+        assert_eq!(read_cursor(&good), Some((7, topics.clone())));
+        for bit in 0..good.len() * 8 {
+            let mut flipped = good.clone();
+            flipped[bit / 8] ^= 1 << (bit % 8);
+            for (position, read) in [&flipped, &good[..bit / 8]].into_iter().filter_map(read_cursor) {
+                assert!(position == 7 && (read.is_empty() || read.ends_with(&topics)), "bit {bit}: {read:?}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_cursor_without_a_checksum_keeps_its_topics() {
+        let bytes = [&cursor_position(7)[..], b"app\n"].concat();
+        assert_eq!(read_cursor(&bytes), Some((7, vec!["app".into()])));
     }
 
     #[test]

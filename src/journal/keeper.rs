@@ -8,6 +8,8 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use anyhow::Context;
+
 use super::folders::Tier;
 use super::space::Space;
 use super::stream::Stream;
@@ -18,6 +20,8 @@ const BYTES: Metric = Metric::new("journal_bytes", "Room that the journal's segm
 const SPILL_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
+/// How long room is kept for a large commit that was refused, so that its client finds it on a retry.
+const ROOM_KEPT: Duration = Duration::from_secs(60);
 
 /// How a server leaves the records that it could not deliver.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +40,8 @@ pub struct Keeper {
     /// Streams whose failure to be adopted is in the log.
     reported: HashSet<String>,
     bytes: [Tally; 2],
+    /// The size of that commit, and when one was last refused.
+    room: (usize, Instant),
     needs_sync: Arc<AtomicBool>,
     spill_log: Throttle,
 }
@@ -50,13 +56,14 @@ impl Keeper {
             adopted: Vec::new(),
             reported: HashSet::new(),
             bytes: ["memory", "disk"].map(|tier| BYTES.labelled("tier", tier)),
+            room: (0, Instant::now()),
             needs_sync: Arc::default(),
             spill_log: Throttle::new(),
         }
     }
 
     /// Works until `parting` says how to leave. The cursors of adopted streams go to `cursors`.
-    pub fn run(mut self, cursors: &mpsc::Sender<Cursor>, parting: &Receiver<Parting>) {
+    pub fn run(mut self, cursors: &mpsc::Sender<Cursor>, parting: &Receiver<Parting>) -> anyhow::Result<()> {
         let _syncer = self.start_syncer();
         let mut next_round = Instant::now();
         let parting = loop {
@@ -71,9 +78,12 @@ impl Keeper {
             }
             match parting.recv_timeout(pause) {
                 Err(RecvTimeoutError::Timeout) => {}
-                parting => break parting.unwrap_or(Parting::Handover),
+                // The server is failing, and its workers may still be writing. The next one adopts all as it is.
+                Err(RecvTimeoutError::Disconnected) => return Ok(()),
+                Ok(parting) => break parting,
             }
         };
+        let is_deleted = self.is_deleted();
         if parting == Parting::Stop {
             // A server that this one replaced may have left only just now.
             self.adopt().for_each(drop);
@@ -81,9 +91,14 @@ impl Keeper {
         while self.space.drop_spare() {}
         self.adopted.append(&mut self.own);
         self.tidy();
-        if parting == Parting::Stop {
-            self.move_all_to_disk();
+        if parting == Parting::Stop || is_deleted {
+            self.move_all_to_disk().context("some undelivered records may not be on disk")?;
         }
+        Ok(())
+    }
+
+    fn is_deleted(&self) -> bool {
+        self.own.iter().any(|stream| stream.is_deleted())
     }
 
     fn streams(&self) -> impl Iterator<Item = &Arc<Stream>> {
@@ -93,8 +108,9 @@ impl Keeper {
     fn adopt(&mut self) -> impl Iterator<Item = Cursor> {
         let known = self.adopted.len();
         let held: HashSet<_> = self.streams().map(|stream| stream.name.clone()).collect();
-        for name in adopt::stream_names(&self.space).unwrap_or_default().into_iter().filter(|name| !held.contains(name))
-        {
+        // The locks went with the folder, so a stream that looks free may be another server's.
+        let names = if self.is_deleted() { None } else { adopt::stream_names(&self.space).ok() };
+        for name in names.into_iter().flatten().filter(|name| !held.contains(name)) {
             match adopt::adopt(&self.space, &name, &self.subscriptions) {
                 Ok(stream) => self.adopted.extend(stream.map(Arc::new)),
                 Err(error) if self.reported.insert(name.clone()) => {
@@ -103,7 +119,7 @@ impl Keeper {
                 Err(_) => {}
             }
         }
-        self.adopted[known..].iter().flat_map(|stream| Cursor::all(stream, true))
+        self.adopted[known..].iter().flat_map(Cursor::all)
     }
 
     fn tidy(&mut self) {
@@ -120,13 +136,19 @@ impl Keeper {
         }
     }
 
-    /// Spills a segment of each stream if memory is over half full. Returns how long to rest.
+    /// Spills a segment of each stream if memory is over its mark. Returns how long to rest.
     fn relieve_memory(&mut self) -> Duration {
         let is_squeezed = self.space.is_squeezed.swap(false, Relaxed);
+        match self.space.refused.swap(0, Relaxed) {
+            0 if self.room.1.elapsed() >= ROOM_KEPT => self.room.0 = 0,
+            0 => {}
+            size => self.room = (size.max(self.room.0), Instant::now()),
+        }
+        let mark = self.space.spill_mark(self.room.0);
         let mut pause =
             if self.space.used(Tier::Memory) > self.space.memory_limit / 8 { SPILL_INTERVAL } else { IDLE_INTERVAL };
         for stream in self.streams() {
-            if !is_squeezed && self.space.used(Tier::Memory) <= self.space.memory_limit / 2 {
+            if !is_squeezed && self.space.used(Tier::Memory) <= mark {
                 break;
             }
             let Some(segment) = spill::candidate(stream) else { continue };
@@ -134,7 +156,7 @@ impl Keeper {
                 if self.spill_log.allows() {
                     tracing::error!("{error}; beacons get 503 once memory is full too");
                 }
-                return IDLE_INTERVAL;
+                continue;
             }
             self.needs_sync.store(true, Relaxed);
             pause = Duration::ZERO;
@@ -142,23 +164,21 @@ impl Keeper {
         pause
     }
 
-    fn move_all_to_disk(&self) {
+    /// Moves all that it can, and then tells of the first failure.
+    fn move_all_to_disk(&self) -> Result<(), spill::Error> {
         // Passing spill_limit by one memory's worth is better than leaving records to the next reboot.
         let limit = self.space.settings.spill_limit.saturating_add(self.space.settings.memory_limit);
-        let moved = self.streams().try_for_each(|stream| {
-            let in_memory: Vec<_> = stream.segments().values().filter(|s| s.tier == Tier::Memory).cloned().collect();
-            in_memory.into_iter().try_for_each(|segment| spill::spill(stream, segment, limit))?;
-            spill::save_cursors(stream)?;
-            Ok::<_, spill::Error>(std::fs::remove_dir_all(stream.folder(Tier::Memory))?)
-        });
+        let mut moved = Ok(());
+        for stream in self.streams() {
+            moved = moved.and(spill::spill_all(stream, limit));
+        }
         while self.space.drop_spare() {}
         if self.adopted.is_empty() {
-            return;
+            return Ok(());
         }
-        match moved.and(sync(&self.space).map_err(Into::into)) {
-            Ok(()) => tracing::warn!("undelivered records wait in {}", self.space.folder(Tier::Disk).display()),
-            Err(error) => tracing::error!("{error}; some undelivered records are only in memory until the next start"),
-        }
+        moved.and(sync(&self.space).map_err(Into::into))?;
+        tracing::warn!("undelivered records wait in {}", self.space.folder(Tier::Disk).display());
+        Ok(())
     }
 
     /// Syncing takes long on a busy disk, and spilling must not wait for it. Dropping the result ends the thread.

@@ -30,7 +30,7 @@ use std::thread::{self, JoinHandle};
 use serde::Deserialize;
 
 pub use cursor::Cursor;
-pub use folders::{prepare, try_lock};
+pub use folders::{create_private, prepare, try_lock};
 pub use format::{Entry, entry_size};
 pub use keeper::Parting;
 pub use writer::{Commit, Writer};
@@ -90,6 +90,8 @@ impl Subscription {
 pub enum Full {
     #[error("journal.memory_limit is reached")]
     Limit,
+    #[error("journal.memory_limit lets one request commit {0} bytes at most")]
+    Never(usize),
     #[error("journal.memory_dir takes no more: {0}")]
     Folder(io::Error),
 }
@@ -97,7 +99,8 @@ pub enum Full {
 pub struct Journal {
     cursors: mpsc::Receiver<Cursor>,
     parting: mpsc::Sender<Parting>,
-    keeper: JoinHandle<()>,
+    own: Vec<Arc<Stream>>,
+    keeper: JoinHandle<anyhow::Result<()>>,
 }
 
 impl Journal {
@@ -108,10 +111,10 @@ impl Journal {
             (0..workers).map(|_| Stream::create(&space, &sinks).map(Arc::new)).collect::<io::Result<Vec<_>>>()?;
         let writers = streams.iter().cloned().map(Writer::new).collect();
         let ((found, cursors), (parting, parts)) = (mpsc::channel(), mpsc::channel());
-        streams.iter().flat_map(|stream| Cursor::all(stream, false)).for_each(|cursor| drop(found.send(cursor)));
-        let keeper = Keeper::new(space, sinks, streams);
+        streams.iter().flat_map(Cursor::all).for_each(|cursor| drop(found.send(cursor)));
+        let keeper = Keeper::new(space, sinks, streams.clone());
         let keeper = thread::Builder::new().name("journal".into()).spawn(move || keeper.run(&found, &parts))?;
-        Ok((Self { cursors, parting, keeper }, writers))
+        Ok((Self { cursors, parting, own: streams, keeper }, writers))
     }
 
     /// The cursors of the streams that have been started or adopted since the last call.
@@ -123,9 +126,33 @@ impl Journal {
         self.keeper.is_finished()
     }
 
-    /// The writers must be sealed.
-    pub fn close(self, parting: Parting) {
+    /// If so, the server must stop: that moves what it has mapped to disk, and the next one gets a new folder.
+    pub fn is_deleted(&self) -> bool {
+        self.own.iter().any(|stream| stream.is_deleted())
+    }
+
+    /// The writers must be sealed. Fails if records that should be on disk are not.
+    pub fn close(self, parting: Parting) -> anyhow::Result<()> {
         let _ = self.parting.send(parting);
-        let _ = self.keeper.join();
+        self.keeper.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the journal's thread has died")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_journal_that_is_dropped_unclosed_leaves_its_writers_their_streams() {
+        let folder = tempfile::tempdir().unwrap();
+        let settings =
+            Settings { memory_dir: folder.path().into(), spill_dir: folder.path().join("spill"), ..Settings::default() };
+        let sinks = vec![Subscription { sink: "all".into(), topics: Vec::new() }];
+        let (Journal { parting, keeper, own, .. }, mut writers) = Journal::open(settings, 1, sinks).unwrap();
+        drop(parting);
+        keeper.join().unwrap().unwrap();
+
+        writers[0].commit(entry_size("t", b"", 1), |commit| commit.push("t", b"", 0, &[b"x"])).unwrap();
+        assert!(own[0].path(folders::Tier::Memory, 0).exists());
     }
 }

@@ -24,6 +24,9 @@ pub struct Space {
     pub segment_size: usize,
     /// tmpfs filled up before the limit was reached, so spilling must not wait for the half-way mark.
     pub is_squeezed: AtomicBool,
+    /// The largest commit that was refused since the keeper last looked.
+    pub refused: AtomicUsize,
+    workers: usize,
     totals: Mapping,
     _shared_lock: File,
     /// Emptied segments, kept because a copy into a reused mapping costs a third of one into a fresh mapping.
@@ -33,7 +36,7 @@ pub struct Space {
 
 impl Space {
     pub fn open(settings: Settings, workers: usize) -> io::Result<Self> {
-        let file = folders::open_private(&settings.memory_dir.join("usage"))?;
+        let file = folders::open_private(&settings.memory_dir.join(folders::USAGE))?;
         let mut limit = settings.memory_limit;
         let capacity = rustix::fs::fstatvfs(&file).map(|fs| (fs.f_blocks * fs.f_frsize) as usize)?;
         if (1..limit).contains(&capacity) {
@@ -43,6 +46,8 @@ impl Space {
         let space = Self {
             memory_limit: limit - (limit / 32).max(4 * PAGE).min(limit / 4),
             is_squeezed: AtomicBool::new(false),
+            refused: AtomicUsize::new(0),
+            workers,
             // The segments being written cannot spill, so together they get an eighth of the limit.
             segment_size: (limit / (8 * workers) / PAGE * PAGE).clamp(PAGE, MIB),
             settings,
@@ -86,8 +91,29 @@ impl Space {
         let _ = self.total(tier).fetch_update(Relaxed, Relaxed, |total| Some(total.saturating_sub(size as u64)));
     }
 
-    pub fn admits(&self, commit: usize) -> bool {
-        commit <= LARGE_COMMIT || self.used(Tier::Memory) + commit <= self.memory_limit / 4 * 3
+    pub fn admit(&self, commit: usize) -> Result<(), Full> {
+        if commit <= LARGE_COMMIT {
+            return Ok(());
+        }
+        // The segments being written stay in memory whatever spills.
+        let most = self.large_limit().saturating_sub(self.workers * self.segment_size).max(LARGE_COMMIT);
+        if commit > most {
+            return Err(Full::Never(most));
+        }
+        if self.used(Tier::Memory) + commit > self.large_limit() {
+            self.refused.fetch_max(commit, Relaxed);
+            return Err(Full::Limit);
+        }
+        Ok(())
+    }
+
+    fn large_limit(&self) -> usize {
+        self.memory_limit / 4 * 3
+    }
+
+    /// The use of memory above which segments spill, so that a commit of this size finds room.
+    pub fn spill_mark(&self, commit: usize) -> usize {
+        self.large_limit().saturating_sub(commit).min(self.memory_limit / 2)
     }
 
     /// An empty segment at `path`, of at least `size` bytes.

@@ -57,13 +57,28 @@ pub fn spill(stream: &Stream, segment: Segment, limit: usize) -> Result<(), Erro
     Ok(written?)
 }
 
+/// Moves a whole stream. A segment that fails stays in memory, and the others still go.
+pub fn spill_all(stream: &Stream, limit: usize) -> Result<(), Error> {
+    let in_memory: Vec<_> = stream.segments().values().filter(|s| s.tier == Tier::Memory).cloned().collect();
+    let mut moved = Ok(());
+    for segment in in_memory {
+        moved = moved.and(spill(stream, segment, limit));
+    }
+    moved.and(save_cursors(stream).map_err(Into::into))?;
+    // What a failure leaves is cursors, which agree with those on disk.
+    let _ = fs::remove_dir_all(stream.folder(Tier::Memory));
+    Ok(())
+}
+
 /// Copies the cursors to disk, so that a reboot does not send the whole backlog again to sinks that have it.
 pub fn save_cursors(stream: &Stream) -> io::Result<()> {
     for slot in &stream.slots {
         let bytes = format::cursor(slot.position.load(Relaxed), &slot.subscription.topics);
         let path = stream.folder(Tier::Disk).join(folders::cursor_name(&slot.subscription.sink));
         if fs::read(&path).ok().as_ref() != Some(&bytes) {
-            folders::open_private(&path)?.write_all_at(&bytes, 0)?;
+            let file = folders::open_private(&path)?;
+            file.write_all_at(&bytes, 0)?;
+            file.set_len(bytes.len() as u64)?;
         }
     }
     Ok(())

@@ -8,7 +8,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use super::folders::{self, STREAM_PREFIX, Tier};
+use super::folders::{self, STREAM_PREFIX, Tier, USAGE};
+use super::format::HEADER;
 use super::mapping::Mapped;
 use super::space::Space;
 use super::{Subscription, format};
@@ -26,16 +27,25 @@ pub struct Segment {
     pub sealed: bool,
 }
 
+pub struct Loaded {
+    pub entries: Vec<u8>,
+    /// The position at which the file ends too early.
+    pub cut_at: Option<u64>,
+}
+
 /// A sink's confirmed position, with the topics that it is owed from this stream.
 pub struct Slot {
     pub subscription: Subscription,
     pub position: AtomicU64,
-    /// Unset while tmpfs has no room for it. The price is duplicates after a crash.
+    /// Unset while tmpfs has no room for it, at the price of duplicates after a crash. Also unset in an adopted
+    /// stream, of which an outage may pile up many.
     file: OnceLock<File>,
 }
 
 pub struct Stream {
     pub name: String,
+    /// Nothing more will be written to an adopted stream.
+    pub is_adopted: bool,
     pub slots: Vec<Slot>,
     pub space: Arc<Space>,
     /// Never held across disk I/O: a worker takes it when it starts a segment.
@@ -58,7 +68,7 @@ impl Stream {
     }
 
     pub fn new(space: &Arc<Space>, name: String, lock: File, segments: BTreeMap<u64, Segment>) -> Self {
-        Self { name, slots: Vec::new(), space: space.clone(), segments: Mutex::new(segments), _lock: lock }
+        Self { name, is_adopted: false, slots: Vec::new(), space: space.clone(), segments: Mutex::new(segments), _lock: lock }
     }
 
     pub fn add_slot(&mut self, subscription: Subscription, position: u64) {
@@ -77,6 +87,7 @@ impl Stream {
         let path = self.folder(Tier::Memory).join(folders::cursor_name(&slot.subscription.sink));
         if let Ok(file) = folders::open_private(&path)
             && file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).is_ok()
+            && !self.is_adopted
         {
             let _ = slot.file.set(file);
         }
@@ -88,6 +99,30 @@ impl Stream {
 
     pub fn path(&self, tier: Tier, base: u64) -> PathBuf {
         self.folder(tier).join(folders::segment_name(base))
+    }
+
+    /// Whether something has emptied `memory_dir`, as systemd-logind does at a logout.
+    pub fn is_deleted(&self) -> bool {
+        let paths = [self.folder(Tier::Memory), self.space.folder(Tier::Memory).join(USAGE)];
+        paths.iter().any(|path| path.try_exists().is_ok_and(|exists| !exists))
+    }
+
+    /// Reads an unmapped segment, whose file may be cut short or gone. `None` if it has just spilled or been freed.
+    pub fn load(&self, segment: &Segment) -> io::Result<Option<Loaded>> {
+        let read = fs::read(self.path(segment.tier, segment.base));
+        if self.segments().get(&segment.base).is_none_or(|now| now.tier != segment.tier) {
+            return Ok(None);
+        }
+        let mut bytes = match read {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            read => read?,
+        };
+        // Without a sound header, the checksums alone say what is an entry.
+        let end = format::committed_end(&bytes).unwrap_or(bytes.len().max(HEADER));
+        let cut_at = (bytes.len() < end).then_some(segment.base + bytes.len() as u64);
+        bytes.truncate(end);
+        bytes.drain(..HEADER.min(bytes.len()));
+        Ok(Some(Loaded { entries: bytes, cut_at }))
     }
 
     pub fn segments(&self) -> MutexGuard<'_, BTreeMap<u64, Segment>> {

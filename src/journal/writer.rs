@@ -41,9 +41,7 @@ impl Writer {
 
     /// Commits what `fill` pushes, whose `entry_size`s add up to `size`.
     pub fn commit(&mut self, size: usize, fill: impl FnOnce(&mut Commit)) -> Result<(), Full> {
-        if !self.stream.space.admits(size) {
-            return Err(Full::Limit);
-        }
+        self.stream.space.admit(size)?;
         if self.active.as_mut().is_none_or(|active| active.tail.space().len() < size) {
             self.start_segment(HEADER + size)?;
         }

@@ -2,16 +2,15 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tokio::process::Command;
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::binary::Binary;
 use super::control::{FromServer, Handover};
 use super::holdings::Holdings;
 use crate::channel::Channel;
@@ -31,11 +30,11 @@ pub struct Child {
 
 impl Child {
     /// Returns once the server is ready. A server that fails to start changes nothing.
-    pub async fn start(binary: &Path, source: &Source, holdings: &mut Holdings) -> anyhow::Result<Self> {
+    pub async fn start(binary: &Binary, source: &Source, holdings: &mut Holdings) -> anyhow::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        let process = Command::new(binary).arg("server").stdin(OwnedFd::from(theirs)).kill_on_drop(true).spawn();
+        let process = binary.command().arg("server").stdin(OwnedFd::from(theirs)).kill_on_drop(true).spawn();
         let mut child = Self {
-            process: process.with_context(|| format!("cannot run {}", binary.display()))?,
+            process: process.with_context(|| format!("cannot run {}", binary.path.display()))?,
             control: Channel::new(ours)?,
             started: Instant::now(),
             drain_timeout: Duration::ZERO,

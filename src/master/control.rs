@@ -30,7 +30,7 @@ pub struct Listen {
     pub is_admin: bool,
 }
 
-/// The journal's folders and their owner.
+/// The journal's folders, `memory_dir` first, and their owner.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Home {
     pub folders: Vec<PathBuf>,

@@ -3,11 +3,13 @@
 use std::fs::File;
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use socket2::{Domain, SockRef, Socket, Type};
 
+use super::binary::is_at;
 use super::control::{Home, Listen, Needs};
 use crate::journal;
 
@@ -30,7 +32,10 @@ impl Holdings {
             Some((home, _)) => {
                 ensure!(*home == needs.home, "changing the journal's folders or server.user takes a restart");
             }
-            None => self.home = Some((needs.home.clone(), lock(&needs.home)?)),
+            None => {
+                let locks = needs.home.folders.iter().map(|folder| lock(folder, &needs.home));
+                self.home = Some((needs.home.clone(), locks.collect::<anyhow::Result<_>>()?));
+            }
         }
         let mut unused: Vec<_> = self.listeners.iter().collect();
         let mut listeners = Vec::new();
@@ -47,6 +52,19 @@ impl Holdings {
         Ok(listeners)
     }
 
+    /// Makes and locks anew any folder that has been deleted.
+    pub fn renew_locks(&mut self, has_servers: bool) -> anyhow::Result<()> {
+        let Some((home, locks)) = &mut self.home else { return Ok(()) };
+        for (index, (folder, held)) in home.folders.iter().zip(locks).enumerate() {
+            if !is_at(held, folder) {
+                // The streams' locks were in the first folder, so a new server would adopt what an old one still uses.
+                ensure!(index > 0 || !has_servers, "{} was deleted under a server that has yet to exit", folder.display());
+                *held = lock(folder, home)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn keep(&mut self, listeners: Listeners) {
         for (listen, listener) in &listeners {
             let address = listener.local_addr().unwrap_or(listen.address);
@@ -58,13 +76,10 @@ impl Holdings {
     }
 }
 
-fn lock(home: &Home) -> anyhow::Result<Vec<File>> {
-    let lock = |folder: &std::path::PathBuf| {
-        journal::prepare(folder, home.user.into(), home.group.into())?;
-        let lock = journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()))?;
-        lock.with_context(|| format!("the journal folder {} is in use by another gateway", folder.display()))
-    };
-    home.folders.iter().map(lock).collect()
+fn lock(folder: &Path, home: &Home) -> anyhow::Result<File> {
+    journal::prepare(folder, home.user.into(), home.group.into())?;
+    let lock = journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()))?;
+    lock.with_context(|| format!("the journal folder {} is in use by another gateway", folder.display()))
 }
 
 async fn bind(address: SocketAddr) -> io::Result<TcpListener> {

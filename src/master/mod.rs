@@ -3,6 +3,7 @@
 //! Config, binary and all else change by one mechanism: a new server starts, and once it is ready the old one
 //! drains. The sockets stay open throughout, so clients wait in their queues and none is refused.
 
+mod binary;
 mod child;
 pub mod control;
 mod holdings;
@@ -10,7 +11,7 @@ mod signals;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, Path, PathBuf};
+use std::path::{self, Path};
 use std::pin::pin;
 use std::process::ExitStatus;
 use std::time::Duration;
@@ -21,6 +22,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 pub use signals::{Signal, Signals};
 
 use crate::config::Source;
+use binary::Binary;
 use child::Child;
 use holdings::Holdings;
 
@@ -32,9 +34,8 @@ const STEADY: Duration = Duration::from_secs(5);
 const START_GRACE: Duration = Duration::from_secs(5);
 
 struct Master {
-    /// As it was invoked, links and all, so that a reload finds the release now installed.
-    binary: PathBuf,
-    /// The last config that worked. A crash must not bring an untried edit into service.
+    /// The last binary and config that worked. A crash must not bring an untried release or edit into service.
+    binary: Binary,
     source: Source,
     holdings: Holdings,
     current: Option<Child>,
@@ -49,7 +50,7 @@ struct Master {
 pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let mut master = Master {
-        binary: path::absolute(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))?,
+        binary: Binary::open(&path::absolute(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))?)?,
         source: Source::read(config)?,
         holdings: Holdings::default(),
         current: None,
@@ -115,18 +116,26 @@ impl Master {
     }
 
     async fn start_from_source(&mut self) -> anyhow::Result<()> {
+        self.renew_locks()?;
         self.current = Some(Child::start(&self.binary, &self.source, &mut self.holdings).await?);
         Ok(())
     }
 
     async fn reload(&mut self) -> anyhow::Result<()> {
         let source = Source::read(self.source.path.as_deref())?;
-        let child = Child::start(&self.binary, &source, &mut self.holdings).await?;
-        (self.source, self.old) = (source, self.current.replace(child));
+        let binary = Binary::open(&self.binary.path)?;
+        self.renew_locks()?;
+        let child = Child::start(&binary, &source, &mut self.holdings).await?;
+        (self.binary, self.source, self.old) = (binary, source, self.current.replace(child));
         if let Some(old) = &mut self.old {
             old.hand_over().await;
         }
         Ok(())
+    }
+
+    fn renew_locks(&mut self) -> anyhow::Result<()> {
+        let has_servers = self.children().next().is_some();
+        self.holdings.renew_locks(has_servers)
     }
 
     fn plan_restart(&mut self, reason: &str) {
@@ -147,7 +156,10 @@ impl Master {
         self.children().for_each(Child::stop);
         let mut status = ExitStatus::default();
         for child in self.children() {
-            status = child.exit().await?;
+            let ending = child.exit().await?;
+            if status.success() {
+                status = ending;
+            }
         }
         replaced.context("undelivered records may be only in memory until the next start")?;
         ensure!(status.success(), "the server did not stop cleanly ({status})");

@@ -9,7 +9,7 @@ use hyper::StatusCode;
 use super::Router;
 use crate::beacon::identity::{self, Cookies};
 use crate::beacon::{Batch, privacy};
-use crate::journal::{Commit, Writer};
+use crate::journal::{Commit, Full, Writer};
 use crate::lua::{Outbox, Program, Runtime};
 use crate::metrics::{Metric, Tally, Throttle};
 use crate::record::{Fault, Frame};
@@ -99,10 +99,11 @@ impl Worker {
         });
         if let Err(full) = committed {
             static LOG: Throttle = Throttle::new();
+            let refusal = if matches!(full, Full::Never(_)) { Refusal::CommitTooLarge } else { Refusal::JournalFull };
             if LOG.allows() {
-                tracing::warn!("answering 503, with no room for {size} bytes: {full}");
+                tracing::warn!("answering {}, with no room for {size} bytes: {full}", refusal.status().as_u16());
             }
-            return Err(Refusal::JournalFull);
+            return Err(refusal);
         }
         if outbox.size() > 0 {
             self.accepted.add(outbox.entries(time).len());

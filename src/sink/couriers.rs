@@ -24,6 +24,7 @@ impl Couriers {
         for mut sink in sinks {
             let name = sink.subscription.sink.clone();
             sink.aside = Some(couriers.aside(&name));
+            sink.memory_dir = Some(journal.memory_dir.clone());
             couriers.by_sink.insert(name, Courier::start(sink)?);
         }
         Ok(couriers)

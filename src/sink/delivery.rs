@@ -5,11 +5,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
-
 use super::{Settings, Sink};
 use crate::journal::Cursor;
-use crate::metrics::{Metric, Tally};
+use crate::metrics::{Metric, Tally, Throttle};
 use crate::units::KIB;
 
 const DELIVERED: Metric = Metric::new("sink_delivered_total", "Records that a sink has confirmed.");
@@ -17,6 +15,8 @@ const FAILURES: Metric = Metric::new("sink_failures_total", "Times that a sink f
 
 /// How much of one stream is sent before the next has its turn.
 const TURN: usize = 256 * KIB;
+/// How many adopted streams are read at a time. Each takes a segment's worth of heap.
+const ADOPTED_AT_ONCE: usize = 2;
 /// Workers never wake a sink: it looks for records this often, and so finds many at once.
 const PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(25);
@@ -58,6 +58,7 @@ impl Courier {
             unconfirmed: VecDeque::new(),
             last_progress: Instant::now(),
             failure: None,
+            read_log: Throttle::new(),
             settings,
         };
         Ok(Self { inbox, thread: builder.spawn(|| delivery.run())? })
@@ -95,6 +96,7 @@ struct Delivery {
     last_progress: Instant,
     /// The failure that was logged last, until the sink works again.
     failure: Option<String>,
+    read_log: Throttle,
     delivered: Tally,
     failures: Tally,
 }
@@ -132,7 +134,7 @@ impl Delivery {
             let may_send = deadline.is_none_or(|deadline| now < deadline.stop_sending);
             let (marked, mut has_more) = (sink.mark(), false);
             if may_send {
-                has_more = self.take_turns(sink)?;
+                has_more = self.take_turns(sink);
             }
             if sink.mark() != marked {
                 last_sent = now;
@@ -160,23 +162,35 @@ impl Delivery {
     }
 
     /// Gives each stream one turn, so that an old backlog never starves live records. Returns whether more waits.
-    fn take_turns(&mut self, sink: &mut dyn Sink) -> anyhow::Result<bool> {
-        let mut has_more = false;
+    fn take_turns(&mut self, sink: &mut dyn Sink) -> bool {
+        let is_loaded = |cursor: &Cursor| cursor.is_adopted() && cursor.holds_segment();
+        let (mut has_more, mut loaded) = (false, self.cursors.values().filter(|cursor| is_loaded(cursor)).count());
         for _ in 0..self.cursors.len() {
             if !sink.wants_more() {
-                return Ok(true);
+                return true;
             }
             let next = self.cursors.range(self.next_turn..).next().or(self.cursors.first_key_value());
             let id = *next.expect("there are cursors").0;
             self.next_turn = id + 1;
             let cursor = self.cursors.get_mut(&id).expect("just found");
+            loaded -= usize::from(is_loaded(cursor));
+            if cursor.is_adopted() && loaded >= ADOPTED_AT_ONCE {
+                has_more = true;
+                continue;
+            }
             let (before, mut records) = (cursor.position(), 0);
-            has_more |= cursor
-                .read(TURN, |entry| {
-                    self.settings.send(sink, entry);
-                    records += 1;
-                })
-                .context("cannot read the journal")?;
+            let read = cursor.read(TURN, |entry| {
+                self.settings.send(sink, entry);
+                records += 1;
+            });
+            loaded += usize::from(is_loaded(cursor));
+            match read {
+                Ok(more) => has_more |= more,
+                Err(error) if self.read_log.allows() => {
+                    tracing::error!("sink {}: {error}; the other streams go on", self.settings.subscription.sink);
+                }
+                Err(_) => {}
+            }
             if cursor.position() == before {
                 continue;
             }
@@ -188,7 +202,7 @@ impl Delivery {
                 None => self.unconfirmed.push_back(Unconfirmed { mark, cursor: id, position, records }),
             }
         }
-        Ok(has_more)
+        has_more
     }
 
     fn confirm(&mut self, mark: u64) {

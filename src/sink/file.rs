@@ -2,20 +2,19 @@
 
 use std::collections::HashMap;
 use std::fs::{DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use jiff::Timestamp;
-use rustix::fs::{FlockOperation, fcntl_lock};
 use serde::Deserialize;
 
-use super::Sink;
+use super::{Sink, lines};
 use crate::journal::Entry;
 use crate::units::{Invalid, KIB, MIB};
 
@@ -71,6 +70,8 @@ struct Output {
 
 pub struct Files {
     settings: Settings,
+    /// See `lines::append`.
+    flags: Option<PathBuf>,
     outputs: Vec<Output>,
     /// The hour and the output that each topic went to last.
     latest: HashMap<String, (i64, usize)>,
@@ -82,9 +83,10 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn open(settings: &Settings) -> anyhow::Result<Self> {
+    pub fn open(settings: &Settings, flags: Option<&Path>) -> anyhow::Result<Self> {
         let mut files = Self {
             settings: settings.clone(),
+            flags: flags.map(Into::into),
             outputs: Vec::new(),
             latest: HashMap::new(),
             buffered: 0,
@@ -96,7 +98,7 @@ impl Files {
         // A fixed path is opened at once, so that a mistake in it shows before the first record.
         if !settings.path.contains('{') {
             let index = files.output_for("", 0);
-            files.outputs[index].write().with_context(|| format!("cannot write {}", settings.path))?;
+            files.outputs[index].write(flags).with_context(|| format!("cannot write {}", settings.path))?;
         }
         Ok(files)
     }
@@ -120,6 +122,20 @@ impl Files {
         });
         self.latest.insert(topic.to_owned(), (time.div_euclid(HOUR), index));
         index
+    }
+
+    /// Returns once all that was sent is on disk.
+    pub fn finish(mut self) -> anyhow::Result<()> {
+        self.write()?;
+        self.sync()
+    }
+
+    fn write(&mut self) -> anyhow::Result<()> {
+        for output in self.outputs.iter_mut().filter(|output| !output.lines.is_empty()) {
+            output.write(self.flags.as_deref()).with_context(|| format!("cannot write {}", output.name))?;
+        }
+        self.buffered = 0;
+        Ok(())
     }
 
     fn sync(&mut self) -> anyhow::Result<()> {
@@ -178,10 +194,7 @@ impl Sink for Files {
             (self.confirmed, self.reopenings) = (confirmed, reopenings);
             self.outputs.iter_mut().for_each(|output| output.file = None);
         }
-        for output in self.outputs.iter_mut().filter(|output| !output.lines.is_empty()) {
-            output.write().with_context(|| format!("cannot write {}", output.name))?;
-        }
-        self.buffered = 0;
+        self.write()?;
         if self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL {
             self.sync()?;
             self.close(|output| output.last_used.elapsed() < CLOSE_AFTER);
@@ -193,17 +206,16 @@ impl Sink for Files {
 }
 
 impl Output {
-    fn write(&mut self) -> io::Result<()> {
+    fn write(&mut self, flags: Option<&Path>) -> io::Result<()> {
         // Lines written to a file that has been deleted would be confirmed and lost.
         self.file.take_if(|file| self.name != STDOUT && file.metadata().is_ok_and(|file| file.nlink() == 0));
-        let mut file = &*match &mut self.file {
+        let file = match &mut self.file {
             Some(file) => file,
             absent => absent.insert(open(&self.name)?),
         };
-        // Two servers overlap in a reload. This kind of lock tells them apart even on a shared stdout.
-        fcntl_lock(file, FlockOperation::LockExclusive)?;
-        let written = end_torn_line(file).and_then(|()| file.write_all(&self.lines));
-        fcntl_lock(file, FlockOperation::Unlock)?;
+        // The lock on a file does not keep apart the sinks of one server.
+        let _stdout = (self.name == STDOUT).then(|| io::stdout().lock());
+        let written = lines::append(file, &self.lines, flags);
         self.lines.clear();
         self.lines.shrink_to(2 * BUFFER);
         (self.is_synced, self.last_used) = (false, Instant::now());
@@ -221,12 +233,4 @@ fn open(name: &str) -> io::Result<File> {
     // Synced lines are no use in a file whose name a power cut would lose.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(file)
-}
-
-/// A writer that was killed leaves half a line, which must not swallow the next record.
-fn end_torn_line(mut file: &File) -> io::Result<()> {
-    let mut last = [0];
-    let offset = file.metadata()?.len().checked_sub(1);
-    let is_torn = offset.is_some_and(|offset| file.read_exact_at(&mut last, offset).is_ok() && last != *b"\n");
-    if is_torn { file.write_all(b"\n") } else { Ok(()) }
 }

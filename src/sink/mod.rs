@@ -6,9 +6,11 @@ mod delivery;
 mod direct;
 mod file;
 mod kafka;
+mod lines;
 mod syslog;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::time::Duration;
 
 pub use couriers::Couriers;
@@ -59,11 +61,13 @@ pub struct Settings {
     rejected_topics: HashMap<Topic, Topic>,
     /// Where the records go that the far end refuses for good.
     aside: Option<aside::Settings>,
+    /// Where a server can leave word for the next.
+    memory_dir: Option<PathBuf>,
 }
 
 impl Settings {
     pub fn new(subscription: Subscription, kind: Kind, rejected_topics: HashMap<Topic, Topic>) -> Self {
-        Self { subscription, kind, rejected_topics, aside: None }
+        Self { subscription, kind, rejected_topics, aside: None, memory_dir: None }
     }
 
     pub fn is_kafka(&self) -> bool {
@@ -76,7 +80,7 @@ impl Settings {
             Kind::Kafka(properties) => {
                 Box::new(kafka::Kafka::connect(&self.subscription.sink, properties, self.aside.as_ref())?)
             }
-            Kind::File(settings) => Box::new(file::Files::open(settings)?),
+            Kind::File(settings) => Box::new(file::Files::open(settings, self.memory_dir.as_deref())?),
             Kind::Syslog(settings) => Box::new(syslog::Syslog::connect(settings)?),
         })
     }

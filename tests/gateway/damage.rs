@@ -6,7 +6,7 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Ledger, Load, Outlet, Traffic, copy_tree, event_id, wait_until};
+use crate::harness::{Config, Gateway, Ledger, Load, Outlet, Request, Traffic, copy_tree, event_id, tree, wait_until};
 
 const HEADER: usize = 24;
 
@@ -105,6 +105,69 @@ fn a_damaged_cursor_costs_no_record() {
     fs::write(cursor, bytes).unwrap();
     gateway.restart();
     assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+}
+
+#[test]
+fn a_flipped_byte_in_a_cursors_topics_costs_no_record() {
+    let mut outlet = Outlet::down();
+    let mut gateway = Config::new().without_record_file().sink("out", &(outlet.sink() + "topics = ['beacon']")).start();
+    let ledger = Load::start(&gateway, Traffic::of(100)).finish();
+    gateway.stop();
+    let cursor = gateway.files("spill").into_iter().find(|path| path.ends_with("out.cursor")).unwrap();
+    let mut bytes = fs::read(&cursor).unwrap();
+    let topic = memchr::memmem::find(&bytes, b"beacon\n").unwrap();
+    bytes[topic] ^= 1;
+    fs::write(cursor, bytes).unwrap();
+    outlet.set_up(true);
+    gateway.restart();
+    assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+    assert_eq!(gateway.logged("out.cursor is damaged"), 1);
+}
+
+/// Makes the second segment on disk fail to read, even for root. Returns its bytes, and takes its events off the ledger.
+fn make_unreadable(gateway: &Gateway, ledger: &mut Ledger) -> (Vec<u8>, Ledger) {
+    let path = gateway.segments("spill").remove(1);
+    let bytes = fs::read(&path).unwrap();
+    fs::remove_file(&path).unwrap();
+    fs::create_dir(&path).unwrap();
+    let entries = entries(&bytes);
+    let within = ledger.acknowledged.extract_if(.., |(id, _)| entries.iter().any(|(_, held)| held == id));
+    (bytes, Ledger { acknowledged: within.collect(), ..Ledger::default() })
+}
+
+#[test]
+fn an_unreadable_segment_is_skipped_and_is_delivered_once_mended_and_moved_back() {
+    let (mut gateway, mut outlet, mut ledger) = backlog(Gateway::stop);
+    let (bytes, within) = make_unreadable(&gateway, &mut ledger);
+    gateway.restart();
+    assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+    assert_eq!(gateway.metric("journal_damaged_total"), 1);
+    gateway.stop();
+
+    let [stream, segment] = &tree(&gateway.path("spill/damaged"))[..] else { panic!("not one segment is kept") };
+    fs::remove_dir(segment).unwrap();
+    fs::write(segment, bytes).unwrap();
+    fs::rename(stream, gateway.path("spill").join(stream.file_name().unwrap())).unwrap();
+    gateway.restart();
+    assert_eq!(within.wait_for_all(|| outlet.lines()), 0);
+}
+
+#[test]
+fn an_unreadable_segment_that_cannot_be_kept_aside_holds_up_only_its_own_stream() {
+    let (mut gateway, mut outlet, mut ledger) = backlog(Gateway::stop);
+    make_unreadable(&gateway, &mut ledger);
+    fs::write(gateway.path("spill/damaged"), "").unwrap();
+    gateway.restart();
+    wait_until("the log to name the segment", || gateway.logged("cannot read") > 0);
+    gateway.send(&Request::pixel(r#"{"id":2000}"#)).assert_gif();
+    let mut lines = Vec::new();
+    wait_until("the live record", || {
+        lines.extend(outlet.lines());
+        lines.iter().any(|line| event_id(line) == 2000)
+    });
+
+    fs::remove_file(gateway.path("spill/damaged")).unwrap();
+    assert_eq!(ledger.wait_for_all(|| [std::mem::take(&mut lines), outlet.lines()].concat()), 0);
 }
 
 #[test]

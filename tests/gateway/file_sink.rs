@@ -1,10 +1,13 @@
 //! The file sink.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Read};
 
+use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::json;
+use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Record, Request, Signal, Tail, events, wait_until};
+use crate::harness::{Config, Gateway, Record, Request, Signal, Tail, event_id, events, wait_until};
 
 fn writing_to(path: &str) -> Gateway {
     Config::new().without_record_file().sink("backup", &format!("type = 'file'\npath = '{path}'")).start()
@@ -74,4 +77,28 @@ fn a_file_that_cannot_be_opened_gets_its_records_once_it_can() {
     wait_until("the log to name the file", || gateway.process.log().contains("beacon.jsonl"));
     fs::remove_dir(&path).unwrap();
     assert_eq!(Tail::new(path).next_lines(1), [record.line]);
+}
+
+#[test]
+fn a_line_torn_in_a_pipe_swallows_no_record_and_only_a_crash_adds_a_line_end() {
+    let folder = TempDir::new().unwrap();
+    let stdout = folder.path().join("gateway.out");
+    mkfifoat(CWD, &stdout, Mode::RUSR | Mode::WUSR).unwrap();
+    let opener = std::thread::spawn(move || File::open(stdout).unwrap());
+    let mut gateway = Config::new().without_record_file().sink("out", "type = 'file'\npath = '-'").start_in(folder);
+    let mut pipe = BufReader::new(opener.join().unwrap());
+
+    // More than the pipe holds, so the server is in the middle of it.
+    gateway.send(&Request::batch(json!({"id": 0, "text": "x".repeat(200_000)}).to_string())).assert_gif();
+    pipe.read_exact(&mut [0; 100]).unwrap();
+    gateway.kill_server();
+    let reader = std::thread::spawn(move || pipe.lines().map(Result::unwrap).collect::<Vec<_>>());
+    gateway.assert_metric("sink_delivered_total{sink=\"out\"}", 1);
+    gateway.reload();
+    gateway.send(&Request::pixel(r#"{"id":1}"#)).assert_gif();
+    gateway.stop();
+
+    let lines = reader.join().unwrap();
+    assert!(lines[0].ends_with('x'), "the torn line has swallowed another");
+    assert_eq!(lines[1..].iter().map(|line| event_id(line)).collect::<Vec<_>>(), [0, 1]);
 }

@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Load, Outlet, Signal, Traffic, tree, wait_until};
+use crate::harness::{Config, Load, Outlet, Request, Signal, Traffic, tree, wait_until};
 
 #[test]
 fn with_healthy_sinks_nothing_is_written_under_spill_dir() {
@@ -111,4 +111,40 @@ fn every_file_is_private_to_the_gateways_user() {
             assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
         }
     }
+}
+
+#[test]
+fn a_stop_that_cannot_move_one_stream_to_disk_moves_the_others_and_exits_with_1() {
+    let mut outlet = Outlet::down();
+    let mut gateway = Config::new().without_record_file().sink("out", &outlet.sink()).start();
+    let first = Load::start(&gateway, Traffic::of(100)).finish();
+    let stuck = gateway.segments("memory");
+    let stream = gateway.path("spill").join(stuck[0].parent().unwrap().file_name().unwrap());
+    gateway.reload();
+    gateway.send(&Request::pixel(r#"{"id":100}"#)).assert_gif();
+    // A link to nowhere: no folder can be made in its place.
+    std::os::unix::fs::symlink("absent", &stream).unwrap();
+    gateway.process.signal(Signal::TERM);
+    assert_eq!(gateway.wait().code(), Some(1));
+    assert_eq!((gateway.segments("memory"), gateway.segments("spill").len()), (stuck, 1));
+
+    fs::remove_file(stream).unwrap();
+    outlet.set_up(true);
+    gateway.restart();
+    assert_eq!(first.wait_for_all(|| outlet.lines()), 0);
+}
+
+#[test]
+fn when_memory_dir_is_deleted_its_records_are_saved_and_the_gateway_serves_and_reloads_again() {
+    let mut outlet = Outlet::down();
+    let mut gateway = Config::new().workers(2).without_record_file().sink("out", &outlet.sink()).start();
+    let load = Load::start(&gateway, Traffic::steady());
+    load.wait_for_more(1000);
+    wait_until("the folder to be deleted", || fs::remove_dir_all(gateway.path("memory")).is_ok());
+    wait_until("a new server", || gateway.logged("restarted") > 0);
+    load.wait_for_more(3000);
+    gateway.reload();
+    outlet.set_up(true);
+    assert_eq!(load.stop().wait_for_all(|| outlet.lines()), 0);
+    assert!(gateway.logged("memory_dir has been deleted") > 0);
 }

@@ -76,3 +76,19 @@ fn the_default_memory_limit_serves_32_workers() {
     gateway.send(&Request::batch(json!(vec![json!({}); 10_000]).to_string())).assert_gif();
     gateway.tail().next_lines(10_000);
 }
+
+#[test]
+fn in_an_outage_a_batch_either_finds_room_on_a_retry_or_gets_413_naming_memory_limit() {
+    let peer = Peer::unix();
+    let config = Config::new().journal("memory_limit = '1MiB'").without_record_file();
+    let gateway = config.sink("syslog", &peer.sink()).start();
+    let batch = |size| Request::batch(json!({"text": "x".repeat(size)}).to_string());
+    for size in [400_000, 625_000] {
+        Load::start(&gateway, Traffic { padding: 1000, ..Traffic::of(1000) }).finish();
+        wait_until("room for the batch", || gateway.send(&batch(size)).status == 200);
+    }
+    let refusal = gateway.send(&batch(631_000));
+    assert_eq!(refusal.status, 413);
+    assert!(refusal.text().contains("memory_limit"), "{refusal:?}");
+    gateway.assert_refusals("commit_too_large", 1);
+}

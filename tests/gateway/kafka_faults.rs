@@ -195,3 +195,45 @@ fn records_that_a_mock_cluster_has_not_acknowledged_are_sent_again_after_kill_9(
     gateway.restart();
     ledger.wait_for_all(|| topic.lines());
 }
+
+#[test]
+fn while_records_cannot_be_set_aside_nothing_is_sent_or_logged_twice() {
+    let cluster = mock_cluster();
+    cluster.topic_error("denied", RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED).unwrap();
+    let mut topic = Topic::open(&cluster.bootstrap_servers(), "beacon");
+    let config = sending("beacon", &kafka_sink(&cluster.bootstrap_servers()));
+    let gateway = config.route("path = '/denied'\ncontent = 'beacon'\ntopic = 'denied'").start();
+    let obstacle = gateway.path("spill/aside");
+    std::fs::write(&obstacle, "").unwrap();
+    let ledger = Load::start(&gateway, Traffic { paths: &["/t.gif", "/denied"], ..Traffic::of(1000) }).finish();
+    wait_until("the log to tell of the folder", || gateway.logged("wait in the journal") > 0);
+    assert_eq!(gateway.metric(SET_ASIDE), 0);
+
+    std::fs::remove_file(obstacle).unwrap();
+    gateway.assert_metric(DELIVERED, 1000);
+    assert_eq!(ledger.only("/t.gif").wait_for_all(|| topic.lines()), 0);
+    assert_eq!(ledger.only("/denied").wait_for_all(|| gateway.set_aside("kafka")), 0);
+    assert_eq!(gateway.metric(SET_ASIDE), ledger.only("/denied").acknowledged.len() as u64);
+    assert_eq!(gateway.metric("sink_failures_total{sink=\"kafka\"}"), 0);
+    assert_eq!((gateway.logged("Kafka refuses"), gateway.logged("wait in the journal")), (1, 1));
+}
+
+#[test]
+fn a_record_for_a_topic_with_no_leader_is_set_aside_once_later_ones_keep_overtaking_it() {
+    let cluster = mock_cluster();
+    cluster.create_topic("quiet", 1, 1).unwrap();
+    cluster.partition_leader("quiet", 0, None).unwrap();
+    let mut topic = Topic::open(&cluster.bootstrap_servers(), "beacon");
+    let sink = kafka_sink(&cluster.bootstrap_servers()) + "properties = { 'socket.timeout.ms' = 1500 }";
+    let gateway = sending("beacon", &sink).route("path = '/quiet'\ncontent = 'beacon'\ntopic = 'quiet'").start();
+    gateway.send(&Request::post("/quiet", r#"{"id":1000000}"#)).assert_gif();
+    let load = Load::start(&gateway, Traffic { clients: 1, batch_size: 1, ..Traffic::steady() });
+
+    gateway.assert_metric(SET_ASIDE, 1);
+    assert_eq!(gateway.set_aside("kafka").iter().map(|line| event_id(line)).collect::<Vec<_>>(), [1_000_000]);
+    assert_eq!(gateway.logged("topic quiet is holding up"), 1);
+    load.wait_for_more(20);
+    let ledger = load.stop();
+    gateway.assert_metric(DELIVERED, ledger.acknowledged.len() as u64 + 1);
+    assert_eq!(ledger.wait_for_all(|| topic.lines()), 0);
+}

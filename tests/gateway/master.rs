@@ -1,11 +1,12 @@
 //! The master: its hold on the folders, and what it does when a process dies.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 
 use tempfile::TempDir;
 
 use crate::harness::{
-    CONFIG_FILE, Config, Gateway, Load, Process, Request, Signal, Traffic, beacongate, has_ended, wait_until,
+    BINARY, CONFIG_FILE, Config, Gateway, Load, Process, Request, Signal, Traffic, beacongate, has_ended, wait_until,
 };
 
 #[test]
@@ -83,4 +84,17 @@ fn usr1_to_the_master_reopens_a_rotated_file() {
         gateway.send(&Request::pixel("{}")).assert_gif();
         file.metadata().is_ok_and(|metadata| metadata.len() > 0)
     });
+}
+
+#[test]
+fn a_dead_server_is_restarted_from_the_last_binary_that_worked() {
+    let folder = TempDir::new().unwrap();
+    let link = folder.path().join("beacongate");
+    symlink(BINARY, &link).unwrap();
+    let mut gateway = Config::new().program(&link).start();
+    fs::remove_file(&link).unwrap();
+    symlink("/bin/false", &link).unwrap();
+    gateway.fail_to_reload();
+    gateway.kill_server();
+    gateway.accept_one(&Request::pixel("{}"));
 }

@@ -130,3 +130,12 @@ fn a_frame_that_the_peer_read_just_before_it_closed_is_sent_again() {
         assert_eq!(peer.accept().frame().record.line, line);
     }
 }
+
+#[test]
+fn the_parts_of_an_oversize_rejected_record_stay_on_a_custom_rejected_topic() {
+    let peer = Peer::unix().listening();
+    let gateway = Config::new().beacon("rejected_topic = 'junk'").sink("syslog", &peer.sink()).start();
+    gateway.send(&Request::batch(json!(["x".repeat(10_000)]).to_string())).assert_gif();
+    let frame = peer.accept().frame();
+    assert_eq!((&*frame.topic, frame.record.text("topic"), frame.record.text("error")), ("junk", "junk", "oversize"));
+}

@@ -1,22 +1,26 @@
 //! The Kafka sink. An entry is confirmed by its delivery report, or else by being set aside.
 
 mod producer;
+mod refused;
 mod settings;
+mod straggler;
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::rc::Rc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 pub use settings::{Properties, Settings};
 
-use super::Sink;
-use super::aside::{self, Aside};
+use super::{Sink, aside};
 use crate::journal::Entry;
 use crate::units::MIB;
 use producer::{Owned, Producer, Report};
+use refused::Refused;
+use straggler::Straggler;
 
 /// The payload bytes that may await their reports.
 const WINDOW: usize = 8 * MIB;
@@ -35,18 +39,15 @@ pub struct Kafka {
     properties: Properties,
     batched: Producer,
     alone: Option<Producer>,
-    /// The size of each entry that is not yet confirmed, by serial number.
-    open: BTreeMap<usize, usize>,
+    /// The size and topic of each entry that is not yet confirmed, by serial number.
+    open: BTreeMap<usize, (usize, Rc<str>)>,
     open_bytes: usize,
     sent: usize,
     /// Entries that no producer has taken yet.
     waiting: VecDeque<(usize, Lane, Owned)>,
-    /// Absent in a replay, whose input still has the records.
-    aside: Option<Aside>,
-    /// The mark at which each entry set aside will be on disk.
-    being_set_aside: VecDeque<(u64, usize)>,
-    refused: usize,
-    reported: HashSet<(String, i32)>,
+    topics: HashSet<Rc<str>>,
+    straggler: Straggler,
+    refused: Refused,
 }
 
 impl Kafka {
@@ -60,15 +61,37 @@ impl Kafka {
             open_bytes: 0,
             sent: 0,
             waiting: VecDeque::new(),
-            aside: aside.map(Aside::open).transpose()?,
-            being_set_aside: VecDeque::new(),
-            refused: 0,
-            reported: HashSet::new(),
+            topics: HashSet::new(),
+            straggler: Straggler::new(0, properties.patience, Instant::now()),
+            refused: Refused::new(name, aside),
         })
     }
 
     fn close(&mut self, serial: usize) {
-        self.open_bytes -= self.open.remove(&serial).unwrap_or_default();
+        self.open_bytes -= self.open.remove(&serial).map_or(0, |(size, _)| size);
+    }
+
+    fn oldest(&self) -> usize {
+        self.open.first_key_value().map_or(self.sent, |(serial, _)| *serial)
+    }
+
+    /// One record without a report holds back every cursor, so it may not be waited for while the rest flows on.
+    fn watch_oldest(&mut self, has_closed_any: bool) -> anyhow::Result<()> {
+        let now = Instant::now();
+        if self.straggler.serial != self.oldest() || self.open.is_empty() || self.refused.is_failing() {
+            self.straggler = Straggler::new(self.oldest(), self.properties.patience, now);
+        } else if has_closed_any && self.straggler.overtake(now) {
+            let (_, topic) = &self.open[&self.straggler.serial];
+            tracing::warn!("sink {}: a record for topic {topic} is holding up the journal", self.name);
+        } else if self.straggler.is_due(now) {
+            self.batched.take_back()?;
+            self.alone.as_ref().map(Producer::take_back).transpose()?;
+            self.collect_reports()?;
+            // What was taken back has left gaps in the old producers' sequence numbers.
+            (self.batched, self.alone) = (Producer::new(&self.name, &self.properties.client)?, None);
+            self.straggler = Straggler::new(self.oldest(), self.properties.patience, now);
+        }
+        Ok(())
     }
 
     fn collect_reports(&mut self) -> anyhow::Result<()> {
@@ -121,33 +144,13 @@ impl Kafka {
         if is_the_message && lane == Lane::Batched {
             self.waiting.push_back((serial, Lane::Alone, entry));
         } else if is_the_message || is_the_topic {
-            self.set_aside(serial, code, entry.entry());
+            self.refused.add(serial, entry, code.to_string());
+        } else if matches!(code, Code::PurgeQueue | Code::PurgeInflight) {
+            self.refused.add(serial, entry, "they get no answer while later ones do".into());
         } else {
             bail!("a record for {} failed: {code}", entry.entry().topic);
         }
         Ok(())
-    }
-
-    fn set_aside(&mut self, serial: usize, code: Code, entry: Entry) {
-        self.refused += 1;
-        if self.reported.insert((entry.topic.into(), code as i32)) {
-            let fate = self
-                .aside
-                .as_ref()
-                .map_or("not sent".into(), |aside| format!("set aside in {}", aside.folder().display()));
-            tracing::error!(
-                "sink {}: Kafka refuses records for topic {}: {code}; they are {fate}",
-                self.name,
-                entry.topic
-            );
-        }
-        match &mut self.aside {
-            Some(aside) => {
-                aside.send(entry);
-                self.being_set_aside.push_back((aside.mark(), serial));
-            }
-            None => self.close(serial),
-        }
     }
 }
 
@@ -157,13 +160,18 @@ impl Sink for Kafka {
     }
 
     fn wants_more(&self) -> bool {
-        self.waiting.is_empty() && self.open_bytes < WINDOW
+        self.waiting.is_empty() && self.open_bytes < WINDOW && !self.refused.is_failing() && !self.straggler.is_hopeless()
     }
 
     fn send(&mut self, entry: Entry) {
         let (serial, size) = (self.sent, entry.payload.len() + 64);
         self.sent += 1;
-        self.open.insert(serial, size);
+        let topic = self.topics.get(entry.topic).cloned().unwrap_or_else(|| {
+            let topic = Rc::<str>::from(entry.topic);
+            self.topics.insert(topic.clone());
+            topic
+        });
+        self.open.insert(serial, (size, topic));
         self.open_bytes += size;
         // A failure here shows again in `advance`, which can act on it.
         if !self.waiting.is_empty() || self.batched.send(serial, entry).is_err() {
@@ -176,22 +184,18 @@ impl Sink for Kafka {
     }
 
     fn advance(&mut self, wait: Duration) -> anyhow::Result<u64> {
-        let had_room = self.wants_more();
+        let (had_room, were_open) = (self.wants_more(), self.open.len());
         self.collect_reports()?;
         self.send_waiting()?;
-        if let Some(aside) = self.aside.as_mut().filter(|_| !self.being_set_aside.is_empty()) {
-            let on_disk = aside.advance(Duration::ZERO)?;
-            while let Some((_, serial)) = self.being_set_aside.pop_front_if(|(mark, _)| *mark <= on_disk) {
-                self.close(serial);
-            }
-        }
+        self.refused.settle().into_iter().for_each(|serial| self.close(serial));
+        self.watch_oldest(self.open.len() < were_open)?;
         if had_room || !self.wants_more() {
             thread::sleep(wait);
         }
-        Ok(self.open.first_key_value().map_or(self.sent, |(serial, _)| *serial) as u64)
+        Ok(self.oldest() as u64)
     }
 
     fn refused(&self) -> usize {
-        self.refused
+        self.refused.count
     }
 }

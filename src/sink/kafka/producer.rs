@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext};
+use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::journal::Entry;
@@ -104,6 +104,12 @@ impl Producer {
         let mut record = BaseRecord::with_opaque_to(entry.topic, serial).payload(entry.payload).timestamp(entry.time);
         record.key = Some(entry.key).filter(|key| !key.is_empty());
         self.0.send(record).map_err(|(error, _)| code(&error))
+    }
+
+    /// Makes all that has no report yet fail as purged.
+    pub fn take_back(&self) -> anyhow::Result<()> {
+        self.0.purge(PurgeConfig::default().queue().inflight());
+        self.0.flush(Duration::from_secs(5)).context("cannot take records back from the producer")
     }
 
     /// The reports that have come in. Fails if the producer must be made anew.

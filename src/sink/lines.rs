@@ -1,0 +1,52 @@
+//! Appends lines to a file or a pipe, so that one torn by a crash never swallows the next.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::path::Path;
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+
+/// An output that cannot be read back has a flag file in `flags` for as long as a write to it is unfinished.
+pub fn append(file: &File, lines: &[u8], flags: Option<&Path>) -> io::Result<()> {
+    // Two servers overlap in a reload. This kind of lock tells them apart even on a shared stdout.
+    fcntl_lock(file, FlockOperation::LockExclusive)?;
+    let written = append_locked(file, lines, flags);
+    fcntl_lock(file, FlockOperation::Unlock)?;
+    written
+}
+
+fn append_locked(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Result<()> {
+    let (metadata, mut last) = (file.metadata()?, *b"\n");
+    let is_readable = metadata.is_file() && file.read_at(&mut last, metadata.len().saturating_sub(1)).is_ok();
+    let flag = flags.filter(|_| !is_readable);
+    let flag = flag.map(|folder| folder.join(format!("writing-{}-{}", metadata.dev(), metadata.ino())));
+    let was_flagged = |flag| crate::journal::create_private(flag).is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
+    if last != *b"\n" || flag.as_deref().is_some_and(was_flagged) {
+        file.write_all(b"\n")?;
+    }
+    // A pipe takes up to PIPE_BUF bytes whole or not at all, and lets no other writer in between.
+    let most = if metadata.file_type().is_fifo() { libc::PIPE_BUF } else { usize::MAX };
+    pieces(lines, most).try_for_each(|piece| file.write_all(piece))?;
+    if let Some(flag) = flag {
+        let _ = fs::remove_file(flag);
+    }
+    Ok(())
+}
+
+/// Runs of whole lines of up to `most` bytes. A longer line is a piece by itself.
+fn pieces(mut lines: &[u8], most: usize) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let end = memchr::memrchr(b'\n', &lines[..most.min(lines.len())]).or_else(|| memchr::memchr(b'\n', lines))?;
+        lines.split_off(..=end)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn pieces_end_at_line_ends_and_pass_the_bound_only_for_one_long_line() {
+        let pieces: Vec<_> = super::pieces(b"a\nb\nc\nlonger\nd\n", 4).collect();
+        assert_eq!(pieces, [&b"a\nb\n"[..], b"c\n", b"longer\n", b"d\n"]);
+    }
+}
