@@ -33,7 +33,8 @@ pub fn adopt(space: &Arc<Space>, name: &str, configured: &[Subscription]) -> io:
         for (file_name, path) in folders::list(&space.folder(tier).join(name))? {
             if let Some(sink) = folders::cursor_sink(&file_name) {
                 let saved = cursors.entry(sink.to_owned()).or_default();
-                let bytes = fs::read(&path).or_else(|error| if is_lasting(&error) { Ok(Vec::new()) } else { Err(error) })?;
+                let bytes =
+                    fs::read(&path).or_else(|error| if is_lasting(&error) { Ok(Vec::new()) } else { Err(error) })?;
                 let read = format::read_cursor(&bytes);
                 if read.is_none() {
                     tracing::warn!("journal: {} is damaged; sink {sink} may get records again", path.display());

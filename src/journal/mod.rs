@@ -145,8 +145,11 @@ mod tests {
     #[test]
     fn a_journal_that_is_dropped_unclosed_leaves_its_writers_their_streams() {
         let folder = tempfile::tempdir().unwrap();
-        let settings =
-            Settings { memory_dir: folder.path().into(), spill_dir: folder.path().join("spill"), ..Settings::default() };
+        let settings = Settings {
+            memory_dir: folder.path().into(),
+            spill_dir: folder.path().join("spill"),
+            ..Settings::default()
+        };
         let sinks = vec![Subscription { sink: "all".into(), topics: Vec::new() }];
         let (Journal { parting, keeper, own, .. }, mut writers) = Journal::open(settings, 1, sinks).unwrap();
         drop(parting);

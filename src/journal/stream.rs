@@ -68,7 +68,14 @@ impl Stream {
     }
 
     pub fn new(space: &Arc<Space>, name: String, lock: File, segments: BTreeMap<u64, Segment>) -> Self {
-        Self { name, is_adopted: false, slots: Vec::new(), space: space.clone(), segments: Mutex::new(segments), _lock: lock }
+        Self {
+            name,
+            is_adopted: false,
+            slots: Vec::new(),
+            space: space.clone(),
+            segments: Mutex::new(segments),
+            _lock: lock,
+        }
     }
 
     pub fn add_slot(&mut self, subscription: Subscription, position: u64) {

@@ -58,7 +58,11 @@ impl Holdings {
         for (index, (folder, held)) in home.folders.iter().zip(locks).enumerate() {
             if !is_at(held, folder) {
                 // The streams' locks were in the first folder, so a new server would adopt what an old one still uses.
-                ensure!(index > 0 || !has_servers, "{} was deleted under a server that has yet to exit", folder.display());
+                ensure!(
+                    index > 0 || !has_servers,
+                    "{} was deleted under a server that has yet to exit",
+                    folder.display()
+                );
                 *held = lock(folder, home)?;
             }
         }

@@ -21,7 +21,8 @@ fn append_locked(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Res
     let is_readable = metadata.is_file() && file.read_at(&mut last, metadata.len().saturating_sub(1)).is_ok();
     let flag = flags.filter(|_| !is_readable);
     let flag = flag.map(|folder| folder.join(format!("writing-{}-{}", metadata.dev(), metadata.ino())));
-    let was_flagged = |flag| crate::journal::create_private(flag).is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
+    let was_flagged =
+        |flag| crate::journal::create_private(flag).is_err_and(|e| e.kind() == io::ErrorKind::AlreadyExists);
     if last != *b"\n" || flag.as_deref().is_some_and(was_flagged) {
         file.write_all(b"\n")?;
     }

@@ -118,7 +118,8 @@ fn the_streams_of_many_reloads_cost_one_descriptor_each_and_are_not_all_read_int
         paths.filter(|path| path.to_string_lossy().contains("/stream-")).count() as u64
     };
     // One commit, and so one segment, of 3 MiB.
-    let batch = Request::batch(serde_json::json!(vec![serde_json::json!({"text": "x".repeat(1 << 16)}); 48]).to_string());
+    let batch =
+        Request::batch(serde_json::json!(vec![serde_json::json!({"text": "x".repeat(1 << 16)}); 48]).to_string());
     for _ in 0..STREAMS {
         wait_until("room for the batch", || gateway.send(&batch).status == 200);
         gateway.reload();

@@ -160,7 +160,10 @@ impl Sink for Kafka {
     }
 
     fn wants_more(&self) -> bool {
-        self.waiting.is_empty() && self.open_bytes < WINDOW && !self.refused.is_failing() && !self.straggler.is_hopeless()
+        self.waiting.is_empty()
+            && self.open_bytes < WINDOW
+            && !self.refused.is_failing()
+            && !self.straggler.is_hopeless()
     }
 
     fn send(&mut self, entry: Entry) {
