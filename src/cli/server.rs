@@ -102,6 +102,7 @@ impl Running {
                 },
                 () = tokio::time::sleep(WATCH_INTERVAL) => {
                     self.journal.new_cursors().try_for_each(|cursor| self.couriers.deliver(cursor))?;
+                    self.couriers.check_health();
                     if self.journal.is_deleted() {
                         tracing::error!("journal.memory_dir has been deleted; moving its records to disk, to start anew");
                         return Ok(Parting::Stop);

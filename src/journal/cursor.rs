@@ -60,8 +60,9 @@ impl Cursor {
         self.is_adopted() && self.stream.segment_at(self.confirmed()).is_none()
     }
 
-    pub fn confirm(&self, position: u64) {
-        self.stream.confirm(self.slot, position);
+    /// `records` is how many the sink was given since the position that it last confirmed.
+    pub fn confirm(&self, position: u64, records: usize) {
+        self.stream.confirm(self.slot, position, records);
     }
 
     /// Goes back to the confirmed position.

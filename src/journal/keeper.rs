@@ -10,13 +10,18 @@ use std::{io, thread};
 
 use anyhow::Context;
 
+use super::census::Census;
 use super::folders::Tier;
 use super::space::Space;
 use super::stream::Stream;
 use super::{Cursor, Subscription, adopt, damage, spill};
 use crate::metrics::{Metric, Tally, Throttle};
 
-const BYTES: Metric = Metric::new("journal_bytes", "Room that the journal's segments take, by tier.");
+const MEMORY: Metric = Metric::new("journal_memory_bytes", "Room that the journal's segments take in memory_dir.");
+const MEMORY_LIMIT: Metric = Metric::new("journal_memory_limit_bytes", "Room that segments may take in memory_dir.");
+const SPILL: Metric = Metric::new("journal_spill_bytes", "Room that the journal's segments take in spill_dir.");
+const SPILL_LIMIT: Metric = Metric::new("journal_spill_limit_bytes", "Room that segments may take in spill_dir.");
+
 const SPILL_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_INTERVAL: Duration = Duration::from_millis(20);
 const ROUND_INTERVAL: Duration = Duration::from_secs(1);
@@ -39,6 +44,7 @@ pub struct Keeper {
     adopted: Vec<Arc<Stream>>,
     /// Streams whose failure to be adopted is in the log.
     reported: HashSet<String>,
+    census: Census,
     bytes: [Tally; 2],
     /// The size of that commit, and when one was last refused.
     room: (usize, Instant),
@@ -47,19 +53,24 @@ pub struct Keeper {
 }
 
 impl Keeper {
-    pub fn new(space: Arc<Space>, subscriptions: Vec<Subscription>, own: Vec<Arc<Stream>>) -> Self {
+    pub fn new(space: Arc<Space>, subscriptions: Vec<Subscription>, own: Vec<Arc<Stream>>) -> io::Result<Self> {
         LazyLock::force(&damage::DAMAGED);
-        Self {
+        MEMORY_LIMIT.tally().set(space.memory_limit);
+        SPILL_LIMIT.tally().set(space.settings.spill_limit);
+        let census = Census::start(&subscriptions)?;
+        own.iter().for_each(|stream| census.include(stream));
+        Ok(Self {
+            census,
             space,
             subscriptions,
             own,
             adopted: Vec::new(),
             reported: HashSet::new(),
-            bytes: ["memory", "disk"].map(|tier| BYTES.labelled("tier", tier)),
+            bytes: [MEMORY, SPILL].map(Metric::tally),
             room: (0, Instant::now()),
             needs_sync: Arc::default(),
             spill_log: Throttle::new(),
-        }
+        })
     }
 
     /// Works until `parting` says how to leave. The cursors of adopted streams go to `cursors`.
@@ -119,6 +130,7 @@ impl Keeper {
                 Err(_) => {}
             }
         }
+        self.adopted[known..].iter().for_each(|stream| self.census.include(stream));
         self.adopted[known..].iter().flat_map(Cursor::all)
     }
 

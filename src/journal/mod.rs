@@ -11,6 +11,7 @@
 //! - A segment leaves memory only once it is whole on disk.
 
 mod adopt;
+mod census;
 mod cursor;
 mod damage;
 mod folders;
@@ -112,7 +113,7 @@ impl Journal {
         let writers = streams.iter().cloned().map(Writer::new).collect();
         let ((found, cursors), (parting, parts)) = (mpsc::channel(), mpsc::channel());
         streams.iter().flat_map(Cursor::all).for_each(|cursor| drop(found.send(cursor)));
-        let keeper = Keeper::new(space, sinks, streams.clone());
+        let keeper = Keeper::new(space, sinks, streams.clone())?;
         let keeper = thread::Builder::new().name("journal".into()).spawn(move || keeper.run(&found, &parts))?;
         Ok((Self { cursors, parting, own: streams, keeper }, writers))
     }

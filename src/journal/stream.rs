@@ -37,6 +37,8 @@ pub struct Loaded {
 pub struct Slot {
     pub subscription: Subscription,
     pub position: AtomicU64,
+    /// How many records this server has confirmed up to `position`, which moves under this lock.
+    pub confirmed_records: Arc<Mutex<usize>>,
     /// Unset while tmpfs has no room for it, at the price of duplicates after a crash. Also unset in an adopted
     /// stream, of which an outage may pile up many.
     file: OnceLock<File>,
@@ -79,7 +81,12 @@ impl Stream {
     }
 
     pub fn add_slot(&mut self, subscription: Subscription, position: u64) {
-        self.slots.push(Slot { subscription, position: AtomicU64::new(position), file: OnceLock::new() });
+        self.slots.push(Slot {
+            subscription,
+            position: AtomicU64::new(position),
+            confirmed_records: Arc::default(),
+            file: OnceLock::new(),
+        });
         self.save(&self.slots[self.slots.len() - 1]);
     }
 
@@ -148,9 +155,12 @@ impl Stream {
         self.slots.iter().map(|slot| slot.position.load(Relaxed)).min().unwrap_or(0)
     }
 
-    pub fn confirm(&self, slot: usize, position: u64) {
+    pub fn confirm(&self, slot: usize, position: u64, records: usize) {
         let slot = &self.slots[slot];
+        let mut confirmed = slot.confirmed_records.lock().unwrap();
+        *confirmed += records;
         slot.position.store(position, Relaxed);
+        drop(confirmed);
         self.save(slot);
         self.discard_passed();
     }

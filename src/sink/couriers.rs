@@ -58,6 +58,11 @@ impl Couriers {
         self.by_sink.values().for_each(|courier| courier.stop(deadline));
     }
 
+    /// Brings `sink_up` up to date.
+    pub fn check_health(&self) {
+        self.by_sink.values().for_each(Courier::check_health);
+    }
+
     pub fn any_has_stopped(&self) -> bool {
         self.by_sink.values().any(Courier::has_stopped)
     }

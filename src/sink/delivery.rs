@@ -12,6 +12,8 @@ use crate::units::KIB;
 
 const DELIVERED: Metric = Metric::new("sink_delivered_total", "Records that a sink has confirmed.");
 const FAILURES: Metric = Metric::new("sink_failures_total", "Times that a sink failed to open, write or confirm.");
+const UP: Metric =
+    Metric::new("sink_up", "1 unless a sink has failed, or has confirmed nothing of what it was sent for 5 s.");
 
 /// How much of one stream is sent before the next has its turn.
 const TURN: usize = 256 * KIB;
@@ -22,7 +24,7 @@ const PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(25);
 const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(2);
-/// At a stop, a sink that has confirmed nothing for this long is given up on.
+/// A sink that has confirmed nothing for this long counts as down, and at a stop is given up on.
 const STALL: Duration = Duration::from_secs(5);
 
 /// How long a stop may take. What is not confirmed by then stays in the journal.
@@ -36,12 +38,15 @@ pub struct Deadline {
 struct Inbox {
     cursors: Mutex<Vec<Cursor>>,
     deadline: OnceLock<Deadline>,
+    /// `last_progress`, unless the sink has failed. It is judged from outside, since a write may block for ever.
+    worked_at: Mutex<Option<Instant>>,
 }
 
 /// The handle to one sink's thread.
 pub struct Courier {
     inbox: Arc<Inbox>,
     thread: JoinHandle<()>,
+    up: Tally,
 }
 
 impl Courier {
@@ -49,6 +54,7 @@ impl Courier {
         let inbox = Arc::<Inbox>::default();
         let name = &settings.subscription.sink;
         let builder = thread::Builder::new().name(format!("sink {name}"));
+        let up = UP.labelled("sink", name);
         let delivery = Delivery {
             delivered: DELIVERED.labelled("sink", name),
             failures: FAILURES.labelled("sink", name),
@@ -61,7 +67,7 @@ impl Courier {
             read_log: Throttle::new(),
             settings,
         };
-        Ok(Self { inbox, thread: builder.spawn(|| delivery.run())? })
+        Ok(Self { inbox, up, thread: builder.spawn(|| delivery.run())? })
     }
 
     pub fn deliver(&self, cursor: Cursor) {
@@ -71,6 +77,10 @@ impl Courier {
     pub fn stop(&self, deadline: Deadline) {
         let _ = self.inbox.deadline.set(deadline);
         self.thread.thread().unpark();
+    }
+
+    pub fn check_health(&self) {
+        self.up.set(self.inbox.worked_at.lock().unwrap().is_some_and(|at| at.elapsed() < STALL).into());
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -108,6 +118,7 @@ impl Delivery {
             let (is_last_try, delivered) = (self.inbox.deadline.get().is_some(), self.delivered.get());
             let Err(error) = self.settings.open().and_then(|mut sink| self.pump(&mut *sink)) else { return };
             self.failures.add(1);
+            *self.inbox.worked_at.lock().unwrap() = None;
             let failure = format!("{error:#}");
             if self.failure.as_ref() != Some(&failure) {
                 tracing::warn!("sink {}: {failure}; its records wait in the journal", self.settings.subscription.sink);
@@ -206,9 +217,10 @@ impl Delivery {
     }
 
     fn confirm(&mut self, mark: u64) {
-        let mut positions = BTreeMap::new();
+        let mut positions = BTreeMap::<u64, (u64, usize)>::new();
         while let Some(stretch) = self.unconfirmed.pop_front_if(|stretch| stretch.mark <= mark) {
-            positions.insert(stretch.cursor, stretch.position);
+            let (position, records) = positions.entry(stretch.cursor).or_default();
+            (*position, *records) = (stretch.position, *records + stretch.records);
             self.delivered.add(stretch.records);
             if stretch.records > 0 && self.failure.take().is_some() {
                 tracing::info!("sink {}: delivering again", self.settings.subscription.sink);
@@ -217,8 +229,9 @@ impl Delivery {
         if !positions.is_empty() || self.unconfirmed.is_empty() {
             self.last_progress = Instant::now();
         }
-        for (cursor, position) in positions {
-            self.cursors.get(&cursor).inspect(|cursor| cursor.confirm(position));
+        *self.inbox.worked_at.lock().unwrap() = Some(self.last_progress);
+        for (cursor, (position, records)) in positions {
+            self.cursors.get(&cursor).inspect(|cursor| cursor.confirm(position, records));
         }
     }
 }

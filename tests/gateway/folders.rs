@@ -28,7 +28,7 @@ fn with_healthy_sinks_nothing_is_written_under_spill_dir() {
         wait_until("the sink to confirm", || gateway.metric("sink_delivered_total{sink=\"harness\"}") >= accepted);
     }
     assert_eq!(snapshot(), before);
-    assert_eq!(gateway.metric("journal_bytes{tier=\"disk\"}"), 0);
+    assert_eq!(gateway.metric("journal_spill_bytes"), 0);
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod harness;
 
 mod addresses;
 mod as_root;
+mod backlog;
 mod bodies;
 mod check;
 mod cookies;

@@ -7,7 +7,7 @@ use crate::harness::{Config, Gateway, Load, Outlet, Peer, Request, Traffic, even
 const MIB: u64 = 1 << 20;
 
 fn journal_bytes(gateway: &Gateway, tier: &str) -> u64 {
-    gateway.metric(&format!("journal_bytes{{tier=\"{tier}\"}}"))
+    gateway.metric(&format!("journal_{tier}_bytes"))
 }
 
 fn bytes_in(gateway: &Gateway, folder: &str) -> u64 {
@@ -31,12 +31,12 @@ fn an_outage_ten_times_the_memory_limit_refuses_nothing_holds_memory_flat_and_dr
         assert!(journal_bytes(&gateway, "memory") <= LIMIT);
     }
     assert!(bytes_in(&gateway, "spill") >= 9 * LIMIT);
-    wait_until("the gauge of the spill", || journal_bytes(&gateway, "disk") >= 9 * LIMIT);
+    wait_until("the gauge of the spill", || journal_bytes(&gateway, "spill") >= 9 * LIMIT);
     let late_peak = gateway.process.peak_memory() as u64;
 
     // Live requests go on while the backlog drains.
     outlet.set_up(true);
-    wait_until("the backlog to drain", || journal_bytes(&gateway, "disk") < LIMIT);
+    wait_until("the backlog to drain", || journal_bytes(&gateway, "spill") < LIMIT);
     let ledger = load.stop();
     ledger.assert_all_accepted();
     assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
