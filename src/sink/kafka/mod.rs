@@ -78,9 +78,12 @@ impl Kafka {
     /// One record without a report holds back every cursor, so it may not be waited for while the rest flows on.
     fn watch_oldest(&mut self, has_closed_any: bool) -> anyhow::Result<()> {
         let now = Instant::now();
+        if has_closed_any {
+            self.straggler.overtake(now);
+        }
         if self.straggler.serial != self.oldest() || self.open.is_empty() || self.refused.is_failing() {
             self.straggler = Straggler::new(self.oldest(), self.properties.patience, now);
-        } else if has_closed_any && self.straggler.overtake(now) {
+        } else if self.straggler.is_newly_late(now) {
             let (_, topic) = &self.open[&self.straggler.serial];
             tracing::warn!("sink {}: a record for topic {topic} is holding up the journal", self.name);
         } else if self.straggler.is_due(now) {

@@ -12,23 +12,26 @@ const SETTLE: Duration = Duration::from_secs(2);
 pub struct Straggler {
     pub serial: usize,
     patience: Duration,
+    late_at: Option<Instant>,
     overtaken_for: Duration,
     counted_at: Instant,
 }
 
 impl Straggler {
     pub fn new(serial: usize, patience: Duration, now: Instant) -> Self {
-        Self { serial, patience, overtaken_for: Duration::ZERO, counted_at: now }
+        Self { serial, patience, late_at: Some(now + patience / 2), overtaken_for: Duration::ZERO, counted_at: now }
     }
 
-    /// Notes that a later record is done. Returns true once, halfway to giving up.
-    pub fn overtake(&mut self, now: Instant) -> bool {
-        if self.is_hopeless() || now - self.counted_at < SECOND {
-            return false;
+    /// True once, when it has waited half the patience for whatever cause.
+    pub fn is_newly_late(&mut self, now: Instant) -> bool {
+        self.late_at.take_if(|at| *at <= now).is_some()
+    }
+
+    /// Notes that a later record is done.
+    pub fn overtake(&mut self, now: Instant) {
+        if !self.is_hopeless() && now - self.counted_at >= SECOND {
+            (self.overtaken_for, self.counted_at) = (self.overtaken_for + SECOND, now);
         }
-        let before = self.overtaken_for;
-        (self.overtaken_for, self.counted_at) = (before + SECOND, now);
-        before < self.patience / 2 && self.patience / 2 <= self.overtaken_for
     }
 
     pub fn is_hopeless(&self) -> bool {
@@ -49,9 +52,11 @@ mod tests {
         let start = Instant::now();
         let mut straggler = Straggler::new(0, 4 * SECOND, start);
         let end = start + 3600 * SECOND;
-        assert!((0..1000).all(|_| !straggler.overtake(end)) && !straggler.is_hopeless());
+        (0..1000).for_each(|_| straggler.overtake(end));
+        assert!(!straggler.is_hopeless());
+        assert_eq!([start, end, end].map(|now| straggler.is_newly_late(now)), [false, true, false]);
 
-        assert_eq!([1, 2, 3].map(|seconds| straggler.overtake(end + seconds * SECOND)), [true, false, false]);
+        (1..=3).for_each(|seconds| straggler.overtake(end + seconds * SECOND));
         assert!(straggler.is_hopeless() && !straggler.is_due(end + 4 * SECOND) && straggler.is_due(end + 5 * SECOND));
     }
 }
