@@ -47,6 +47,13 @@ pub fn create_private(path: &Path) -> io::Result<File> {
     OpenOptions::new().write(true).create_new(true).mode(0o600).open(path)
 }
 
+/// Gives a file its name only once `fill` is done, so that what a crash leaves of it is not taken for damage.
+pub fn create_whole<T>(path: &Path, fill: impl FnOnce(&File) -> io::Result<T>) -> io::Result<T> {
+    let draft = path.with_extension("draft");
+    let filled = open_private(&draft).and_then(|file| fill(&file));
+    filled.and_then(|filled| fs::rename(&draft, path).map(|()| filled)).inspect_err(|_| drop(fs::remove_file(&draft)))
+}
+
 /// Locks a folder until the result is dropped or the process dies. `None` if it is locked already.
 pub fn try_lock(folder: &Path) -> io::Result<Option<File>> {
     let handle = File::open(folder)?;
@@ -86,4 +93,19 @@ pub fn prepare(folder: &Path, user: Uid, group: Gid) -> anyhow::Result<()> {
         fs::set_permissions(folder, Permissions::from_mode(0o700)).with_context(context)?;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_segment_has_no_name_until_it_is_whole_and_a_failure_leaves_nothing() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(segment_name(0));
+        create_whole(&path, |_| Err::<(), _>(io::ErrorKind::StorageFull.into())).unwrap_err();
+        assert_eq!(list(folder.path()).unwrap(), []);
+        let names = create_whole(&path, |_| list(folder.path())).unwrap();
+        assert!(names.iter().all(|(name, _)| segment_base(name).is_none()) && path.exists());
+    }
 }

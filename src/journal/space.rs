@@ -132,8 +132,8 @@ impl Space {
                 return Err(Full::Limit);
             }
         }
-        folders::open_private(path).and_then(|file| Mapped::new(&file, size)).map_err(|error| {
-            self.remove(Tier::Memory, path, size);
+        folders::create_whole(path, |file| Mapped::new(file, size)).map_err(|error| {
+            self.release(Tier::Memory, size);
             self.is_squeezed.store(true, Relaxed);
             self.drop_spare();
             Full::Folder(error)

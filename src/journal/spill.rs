@@ -44,9 +44,7 @@ pub fn spill(stream: &Stream, segment: Segment, limit: usize) -> Result<(), Erro
         return Err(Error::Limit);
     }
     let written = folders::create_folder(&stream.folder(Tier::Disk)).and_then(|()| {
-        let mut file = folders::open_private(&path)?;
-        file.write_all(&header)?;
-        file.write_all(entries)
+        folders::create_whole(&path, |mut file| file.write_all(&header).and_then(|()| file.write_all(entries)))
     });
     let on_disk = Segment { tier: Tier::Disk, size, mapped: None, ..segment };
     drop(segment.mapped);

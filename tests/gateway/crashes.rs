@@ -35,7 +35,9 @@ fn twenty_kills_with_the_sink_up_and_down_lose_nothing() {
     outlet.set_up(true);
     load.wait_for_more(500);
     load.stop().wait_for_all(|| outlet.whole_lines());
-    assert_eq!(gateway.files("spill/damaged").len(), 0, "a kill damages nothing that was committed");
+    let damaged: Vec<_> =
+        gateway.files("spill/damaged").into_iter().map(|path| (path.metadata().unwrap().len(), path)).collect();
+    assert_eq!(damaged, [], "a kill damages nothing that was committed");
 }
 
 #[test]
