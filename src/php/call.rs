@@ -3,23 +3,21 @@
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::UnixStream;
 
 use super::fastcgi::{self, Record};
 use super::pool::Lease;
+use super::socket::Socket;
 use super::{Pool, head};
 use crate::request::{FileReader, Refusal, Reply};
 use crate::units::KIB;
 
 const MAX_HEAD: usize = 256 * KIB;
-const READ_SIZE: usize = 16 * KIB;
 /// With no `request_terminate_timeout`, how long an outside php-fpm may stay silent.
 const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Connection {
     Leased(Lease),
-    Passed(UnixStream),
+    Passed(Socket),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,7 +49,7 @@ impl Call {
         Self { pool, connection, outgoing: opening, body, received, early_output, stage: Stage::Replying }
     }
 
-    fn stream(connection: &mut Connection) -> &mut UnixStream {
+    fn stream(connection: &Connection) -> &Socket {
         match connection {
             Connection::Leased(lease) => lease.stream(),
             Connection::Passed(stream) => stream,
@@ -60,7 +58,11 @@ impl Call {
 
     /// Writes the start of the request. If this fails, PHP has seen nothing of it.
     pub async fn begin(&mut self) -> bool {
-        let is_begun = Self::stream(&mut self.connection).write_buf(&mut self.outgoing).await.is_ok();
+        let is_begun = Self::stream(&self.connection)
+            .write(&self.outgoing)
+            .await
+            .map(|length| self.outgoing.advance(length))
+            .is_ok();
         if let (false, Connection::Leased(lease)) = (is_begun, &self.connection) {
             lease.forget_job();
         }
@@ -155,16 +157,15 @@ impl Call {
             self.outgoing = records.into();
             self.body.take_if(|body| body.is_done());
         }
-        self.received.reserve(READ_SIZE);
-        let (mut reader, mut writer) = Self::stream(&mut self.connection).split();
+        let socket = Self::stream(&self.connection);
         tokio::select! {
             biased;
-            written = writer.write(&self.outgoing), if !self.outgoing.is_empty() => match written {
+            written = socket.write(&self.outgoing), if !self.outgoing.is_empty() => match written {
                 Ok(length) => self.outgoing.advance(length),
                 // PHP may have replied and closed. The read says which.
                 Err(_) => (self.outgoing, self.body) = (Bytes::new(), None),
             },
-            read = reader.read_buf(&mut self.received) => {
+            read = socket.read(&mut self.received) => {
                 if !read.is_ok_and(|length| length > 0) {
                     self.stage = Stage::Broken;
                     // A pool's own worker is reported when it exits, with the cause.

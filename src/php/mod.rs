@@ -11,11 +11,11 @@ mod output;
 mod pool;
 mod script;
 mod settings;
+mod socket;
 mod status;
 mod variables;
 pub mod warden;
 
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -140,15 +140,14 @@ impl Pool {
         Err(Refusal::PhpFailed)
     }
 
-    async fn connect(&self, address: &PeerAddress) -> Result<UnixStream, Refusal> {
+    async fn connect(&self, address: &PeerAddress) -> Result<socket::Socket, Refusal> {
         let connecting = async {
             match address {
-                PeerAddress::Unix(path) => UnixStream::connect(path).await,
+                PeerAddress::Unix(path) => socket::Socket::new(UnixStream::connect(path).await?.into_std()?),
                 PeerAddress::Tcp(name) => {
                     let stream = TcpStream::connect(name).await?;
                     stream.set_nodelay(true)?;
-                    // Reading and writing are the same on any stream socket.
-                    UnixStream::from_std(OwnedFd::from(stream.into_std()?).into())
+                    socket::Socket::new(stream.into_std()?)
                 }
             }
         };

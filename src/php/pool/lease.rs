@@ -5,14 +5,13 @@ use std::thread;
 
 use bytes::BytesMut;
 use socket2::SockRef;
-use tokio::io::AsyncReadExt;
-use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 
 use super::{Job, Line, Roster, Stage};
 use crate::php::fastcgi::Record;
 use crate::php::script::Script;
 use crate::php::settings::Processes;
+use crate::php::socket::Socket;
 use crate::php::{Pool, fastcgi};
 use crate::request::{Refusal, Request};
 use crate::units::KIB;
@@ -112,7 +111,7 @@ impl Line {
         if self.thread == thread {
             return Ok(self);
         }
-        let stream = self.stream.into_std().and_then(UnixStream::from_std).map_err(|_| self.pid)?;
+        let stream = self.stream.move_here().map_err(|_| self.pid)?;
         Ok(Self { pid: self.pid, stream, thread })
     }
 }
@@ -129,8 +128,8 @@ impl Roster {
 }
 
 impl Lease {
-    pub fn stream(&mut self) -> &mut UnixStream {
-        &mut self.line.as_mut().expect("the request has not ended").stream
+    pub fn stream(&self) -> &Socket {
+        &self.line.as_ref().expect("the request has not ended").stream
     }
 
     /// The request has ended, and the worker is free.
@@ -172,7 +171,7 @@ impl Lease {
                 Some(Record::Output(_)) => {}
                 Some(Record::Errors(text)) => pool.log.write(&text),
                 Some(Record::End) => return self.end(received.is_empty()),
-                None if self.stream().read_buf(&mut received).await.is_ok_and(|length| length > 0) => {}
+                None if self.stream().read(&mut received).await.is_ok_and(|length| length > 0) => {}
                 None | Some(Record::Invalid) => return,
             }
         }
@@ -181,7 +180,7 @@ impl Lease {
     /// Makes the script's next write fail, and collects what it wrote before that.
     pub fn refuse_output(&mut self, received: &mut BytesMut) {
         self.is_refusing_output = true;
-        let socket = SockRef::from(&*self.stream());
+        let socket = SockRef::from(self.stream());
         let _ = socket.shutdown(Shutdown::Read);
         // No end of the request can reach us now. But PHP reads this spare record as it closes, which shows.
         let mut spare = Vec::new();

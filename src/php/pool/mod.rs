@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 
 use hyper::Method;
 use jiff::Timestamp;
-use tokio::net::UnixStream;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
@@ -25,7 +24,7 @@ pub type Pid = i32;
 /// A worker's kept connection. Whoever has it has the worker.
 pub struct Line {
     pid: Pid,
-    stream: UnixStream,
+    stream: super::socket::Socket,
     /// The thread whose runtime watches the stream.
     thread: ThreadId,
 }

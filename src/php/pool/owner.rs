@@ -8,7 +8,6 @@ use std::{fs, io, thread};
 
 use anyhow::{Context, bail};
 use jiff::{Timestamp, ZonedDateTime};
-use tokio::net::UnixStream;
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
@@ -261,7 +260,7 @@ impl Duties {
 
 impl State {
     fn add(&mut self, pid: Pid, socket: OwnedFd) -> io::Result<()> {
-        let stream = UnixStream::from_std(socket.try_clone()?.into())?;
+        let stream = crate::php::socket::Socket::new(socket.try_clone()?)?;
         let (since, started) = (Instant::now(), Timestamp::now());
         self.processes.insert(
             pid,
