@@ -52,9 +52,12 @@ pub async fn run() -> anyhow::Result<()> {
 
 async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let config = Config::parse(&control.receive::<Source>().await?)?;
-    let roles = [(&config.server.listen, false), (&config.admin.listen, true)];
-    let listens =
-        roles.iter().flat_map(|&(all, is_admin)| all.iter().map(move |&address| Listen { address, is_admin }));
+    let tls_addresses = config.server.tls.as_ref().map_or(&[][..], |tls| &tls.listen);
+    let roles =
+        [(&config.server.listen[..], false, false), (tls_addresses, false, true), (&config.admin.listen, true, false)];
+    let listens = roles
+        .iter()
+        .flat_map(|&(all, is_admin, is_tls)| all.iter().map(move |&address| Listen { address, is_admin, is_tls }));
     let listens: Vec<_> = listens.collect();
     let (account, drain_timeout) = (config.account, config.server.drain_timeout);
     let folders = vec![config.journal.memory_dir.clone(), config.journal.spill_dir.clone()];
@@ -83,7 +86,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
         if listen.is_admin {
             admin.spawn(admin::serve(listener.try_into()?));
         } else {
-            server.listen(listener)?;
+            server.listen(listener, listen.is_tls)?;
         }
     }
     Ok(Running { server, admin, pools, journal, couriers, drain_timeout })

@@ -57,9 +57,10 @@ impl Config {
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
-        let Tables { server, admin, identity, privacy, mut journal, lua, route, php, sink } = document.read("", &[])?;
+        let Tables { mut server, admin, identity, privacy, mut journal, lua, route, php, sink } =
+            document.read("", &[])?;
         let folder = source.folder();
-        server.validate().map_err(|invalid| invalid.under("server"))?;
+        server.resolve(&folder).map_err(|invalid| invalid.under("server"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
 
         let account = Account::current()

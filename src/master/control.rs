@@ -28,6 +28,7 @@ pub struct Needs {
 pub struct Listen {
     pub address: SocketAddr,
     pub is_admin: bool,
+    pub is_tls: bool,
 }
 
 /// The journal's folders and their owner.

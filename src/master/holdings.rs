@@ -39,7 +39,9 @@ impl Holdings {
             let is_same = |held: &Listen| *held == listen || held.address == listen.address && held.address.port() != 0;
             let listener = match unused.iter().position(|(held, _)| is_same(held)) {
                 Some(index) => unused.remove(index).1.try_clone()?,
-                None => bind(listen.address).await.with_context(|| format!("cannot listen on {}", listen.address))?,
+                None => bind(listen.address, &needs.listeners)
+                    .await
+                    .with_context(|| format!("cannot listen on {}", listen.address))?,
             };
             SockRef::from(&listener).listen(needs.backlog.into())?;
             listeners.push((listen, listener));
@@ -51,7 +53,16 @@ impl Holdings {
         for (listen, listener) in &listeners {
             let address = listener.local_addr().unwrap_or(listen.address);
             if !self.listeners.iter().any(|(_, held)| held.local_addr().is_ok_and(|held| held == address)) {
-                tracing::info!("{}listening on {address}", if listen.is_admin { "admin " } else { "" });
+                tracing::info!(
+                    "{}listening on {address}",
+                    if listen.is_admin {
+                        "admin "
+                    } else if listen.is_tls {
+                        "TLS "
+                    } else {
+                        ""
+                    }
+                );
             }
         }
         self.listeners = listeners;
@@ -67,9 +78,15 @@ fn lock(home: &Home) -> anyhow::Result<Vec<File>> {
     home.folders.iter().map(lock).collect()
 }
 
-async fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+async fn bind(address: SocketAddr, all: &[Listen]) -> io::Result<TcpListener> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
+    // `[::]` takes IPv4 too, unless that has a listener of its own.
+    if address.is_ipv6() {
+        let is_twin =
+            |other: &Listen| other.address.is_ipv4() && other.address.port() == address.port() && address.port() != 0;
+        socket.set_only_v6(all.iter().any(is_twin))?;
+    }
     // Accepted sockets inherit this, which saves a call on each.
     socket.set_tcp_nodelay(true)?;
     socket.set_nonblocking(true)?;

@@ -6,7 +6,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Response, StatusCode, Version};
 use tokio::sync::mpsc;
 
 use super::gzip::Gzip;
@@ -215,7 +215,9 @@ impl Exchange {
             if self.context.is_some() && !self.is_logged { headers.clone() } else { mem::take(headers) };
         let has_unread_body = self.request.body.is_unread();
         self.request.link.has_unread_input.set(has_unread_body);
-        if has_unread_body || self.worker.is_draining.get() {
+        if self.request.head.version == Version::HTTP_2 {
+            self.request.body.discard();
+        } else if has_unread_body || self.worker.is_draining.get() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         slot.set(Some(response));

@@ -7,6 +7,7 @@ use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
 
 use super::{Buffers, Hold, Refusal, TempFile};
@@ -41,6 +42,13 @@ impl Body {
     /// Whether the client may still be sending, so that the connection cannot carry another request.
     pub fn is_unread(&self) -> bool {
         self.incoming.is_some()
+    }
+
+    /// Reads the rest away for a moment. On HTTP/2, dropping it resets the stream, and curl then loses the reply.
+    pub fn discard(&mut self) {
+        let Some(mut incoming) = self.incoming.take() else { return };
+        let rest = async move { while let Some(Ok(_)) = incoming.frame().await {} };
+        tokio::task::spawn_local(tokio::time::timeout(Duration::from_secs(2), rest));
     }
 
     pub fn length(&self) -> u64 {

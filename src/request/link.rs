@@ -19,6 +19,8 @@ pub enum Activity {
 pub struct Link {
     pub peer: SocketAddr,
     pub local: SocketAddr,
+    /// The client speaks TLS, to the gateway or to a proxy that says so in its PROXY header.
+    pub is_secure: bool,
     /// The client may still be sending when the connection closes.
     pub has_unread_input: Cell<bool>,
     activity: Cell<(Activity, Instant)>,
@@ -27,7 +29,18 @@ pub struct Link {
 impl Link {
     pub fn new(peer: SocketAddr, local: SocketAddr) -> Self {
         let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
-        Self { peer, local, has_unread_input: Cell::new(false), activity: Cell::new((Activity::New, Instant::now())) }
+        Self {
+            peer,
+            local,
+            is_secure: false,
+            has_unread_input: Cell::new(false),
+            activity: Cell::new((Activity::New, Instant::now())),
+        }
+    }
+
+    /// A link between the same ends, for a request whose reply must not make the connection look idle.
+    pub fn beside(&self) -> Self {
+        Self { is_secure: self.is_secure, ..Self::new(self.peer, self.local) }
     }
 
     /// What the connection is doing, and since when.

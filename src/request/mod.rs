@@ -92,8 +92,7 @@ impl Request {
             head: self.head.clone(),
             path,
             body: Body::default(),
-            // Its reply must not make the real connection look idle.
-            link: Rc::new(Link::new(self.link.peer, self.link.local)),
+            link: Rc::new(self.link.beside()),
             depth: self.depth + 1,
             is_internal: true,
             named_route: None,
@@ -136,7 +135,11 @@ impl Request {
     /// Whether the client used HTTPS. Of a chain of proxies, the first saw the client.
     pub fn is_secure(&self) -> bool {
         let first = self.header(client::FORWARDED_PROTO).split(|&byte| byte == b',').next().unwrap_or_default();
-        self.is_proxied && first.trim_ascii().eq_ignore_ascii_case(b"https")
+        if self.is_proxied && !first.is_empty() {
+            first.trim_ascii().eq_ignore_ascii_case(b"https")
+        } else {
+            self.link.is_secure
+        }
     }
 
     /// The port that the client used. Behind a proxy, only the `Host` header knows it.

@@ -30,6 +30,8 @@ macro_rules! refusals {
 
 refusals! {
     Malformed = 400, "malformed", "The request is not valid HTTP.";
+    BadProxyHeader = 400, "bad_proxy_header", "A trusted proxy must start with a PROXY protocol header.";
+    TlsFailed = 400, "tls_failed", "The TLS handshake failed.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
     BadRedirect = 400, "bad_redirect", "The link does not lead to an http or https URL on one of redirect_hosts.";
     OriginNotAllowed = 403, "origin_not_allowed", "The page's origin is not in allowed_origins.";

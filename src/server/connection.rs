@@ -1,9 +1,7 @@
 //! Serves one connection, from its first byte to a close that lets the client read the last reply.
 
-use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::Poll;
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -12,10 +10,11 @@ use hyper_util::rt::TokioIo;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::Settings;
 use super::connections::{Order, Watch};
 use super::socket::Socket;
+use super::stream::Stream;
 use super::worker::Host;
+use super::{Settings, http2};
 use crate::pipeline;
 use crate::request::{Activity, Refusal, Reply, Request};
 use crate::units::KIB;
@@ -31,7 +30,7 @@ pub fn protocol(settings: &Settings) -> http1::Builder {
     builder
 }
 
-pub async fn serve(host: &'static Host, stream: TcpStream, watch: &Rc<Watch>) {
+pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let worker = &host.pipeline;
     let mut socket = Socket::new(stream, watch.clone(), worker.buffers.clone(), host.settings.max_head);
     let service = service_fn(|request| {
@@ -41,14 +40,19 @@ pub async fn serve(host: &'static Host, stream: TcpStream, watch: &Rc<Watch>) {
     });
 
     let ending = loop {
-        let mut http = host.protocol.serve_connection(TokioIo::new(&mut socket), &service);
-        match unless_ordered(watch, Pin::new(&mut http)).await {
+        let mut http = host.http1.serve_connection(TokioIo::new(&mut socket), &service);
+        match watch.unless_ordered(Pin::new(&mut http)).await {
             Err(Order::Park) => socket.unread = bytes::Bytes::copy_from_slice(&http.into_parts().read_buf),
+            Ok(Err(error)) if error.is_parse_version_h2() && host.settings.http2 => {
+                socket.unread = http.into_parts().read_buf;
+                Box::pin(http2::serve(host, &mut socket, watch)).await;
+                return socket.stream.say_last(b"");
+            }
             ending => break ending,
         }
         watch.is_parked.set(true);
-        if socket.unread.is_empty() && unless_ordered(watch, pin!(socket.stream.readable())).await.is_err() {
-            return;
+        if socket.unread.is_empty() && watch.unless_ordered(pin!(socket.stream.tcp().readable())).await.is_err() {
+            return socket.stream.say_last(b"");
         }
         watch.is_parked.set(false);
     };
@@ -61,36 +65,31 @@ pub async fn serve(host: &'static Host, stream: TcpStream, watch: &Rc<Watch>) {
         (Ok(Err(error)), _) if error.is_parse() => count(host, Refusal::Malformed),
         (Ok(Err(_)), _) if watch.link.activity().0 == Activity::Head => return count(host, Refusal::Abandoned),
         (Ok(Ok(())), _) if watch.link.has_unread_input.get() => {}
+        // Only a clean end gets TLS's `close_notify`, so that a reply that broke off is seen to.
+        (Ok(Ok(())), _) => return socket.stream.say_last(b""),
         _ => return,
     }
+    socket.stream.say_last(b"");
     if !host.is_over_capacity() {
         watch.link.enter(Activity::Idle);
         watch.is_parked.set(true);
-        let _ = unless_ordered(watch, pin!(tokio::time::timeout(LINGER, discard_input(&mut socket.stream)))).await;
+        let _ = watch.unless_ordered(pin!(tokio::time::timeout(LINGER, discard_input(socket.stream.tcp())))).await;
     }
 }
 
-async fn unless_ordered<T>(watch: &Watch, mut work: Pin<&mut impl Future<Output = T>>) -> Result<T, Order> {
-    poll_fn(|context| match watch.poll_order(context) {
-        Poll::Ready(order) => Poll::Ready(Err(order)),
-        Poll::Pending => work.as_mut().poll(context).map(Ok),
-    })
-    .await
-}
-
-fn count(host: &Host, refusal: Refusal) {
+pub fn count(host: &Host, refusal: Refusal) {
     host.pipeline.count(refusal.status(), Some(refusal));
 }
 
 /// Answers a client whose request never reached hyper's hands.
-pub fn refuse(host: &Host, stream: &mut TcpStream, refusal: Refusal) {
+pub fn refuse(host: &Host, stream: &mut Stream, refusal: Refusal) {
     count(host, refusal);
     let Reply { status, headers, body } = refusal.into();
     let mut text = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n", body.len()).into_bytes();
     for (name, value) in &headers {
         text.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());
     }
-    let _ = socket2::SockRef::from(&*stream).send(&[&text, &b"\r\n"[..], &body].concat());
+    stream.say_last(&[&text, &b"\r\n"[..], &body].concat());
 }
 
 async fn discard_input(stream: &mut TcpStream) -> std::io::Result<u64> {

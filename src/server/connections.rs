@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::future::poll_fn;
+use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::Settings;
@@ -13,10 +15,14 @@ use crate::request::{Activity, Buffers, Hold, Link, Refusal};
 const PARK_AFTER: Duration = Duration::from_secs(2);
 /// In a drain, a client that is about to reuse its connection gets this long to do so and be told to close.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
+/// hyper closes an HTTP/2 connection itself once its streams end. This is for a client that has gone silent.
+const GOAWAY_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Order {
     Park,
+    /// HTTP/2's way to ask a client for no more requests.
+    GoAway,
     Close,
     Refuse(Refusal),
 }
@@ -29,14 +35,24 @@ pub struct Watch {
     pub is_about_to_write: Cell<bool>,
     pub head_hold: RefCell<Option<Hold>>,
     pub is_parked: Cell<bool>,
+    pub is_multiplexed: Cell<bool>,
+    wants_go_away: Cell<bool>,
     order: Cell<Option<Order>>,
     waker: RefCell<Waker>,
 }
 
 impl Watch {
-    pub fn poll_order(&self, context: &Context) -> Poll<Order> {
-        self.waker.borrow_mut().clone_from(context.waker());
-        self.order.take().map_or(Poll::Pending, Poll::Ready)
+    pub async fn unless_ordered<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Result<T, Order> {
+        poll_fn(|context| {
+            self.waker.borrow_mut().clone_from(context.waker());
+            self.order.take().map_or_else(|| work.as_mut().poll(context).map(Ok), |order| Poll::Ready(Err(order)))
+        })
+        .await
+    }
+
+    /// The connection speaks HTTP/2 from now on. Its state cannot be given up, so it counts as parked.
+    pub fn multiplex(&self) {
+        [&self.is_multiplexed, &self.wants_go_away, &self.is_parked].iter().for_each(|flag| flag.set(true));
     }
 
     fn give(&self, order: Order) {
@@ -54,8 +70,11 @@ impl Watch {
         if let Some(since) = self.stalled_since.get() {
             return (now - since >= settings.send_timeout).then_some(Order::Close);
         }
+        if drain.is_some() && self.wants_go_away.take() {
+            return Some(Order::GoAway);
+        }
         let (activity, since) = self.link.activity();
-        let age = now - since;
+        let (age, grace) = (now - since, if self.is_multiplexed.get() { GOAWAY_GRACE } else { DRAIN_GRACE });
         match activity {
             // hyper may still hold part of a reply whose body it has taken.
             _ if self.is_about_to_write.get() => None,
@@ -63,7 +82,7 @@ impl Watch {
             Activity::Head => (age >= settings.head_timeout).then_some(Order::Refuse(Refusal::HeadTimeout)),
             Activity::New if age >= settings.head_timeout => Some(Order::Close),
             Activity::Idle if age >= settings.idle_timeout => Some(Order::Close),
-            _ if drain.is_some_and(|start| now - start.max(since) >= DRAIN_GRACE) => Some(Order::Close),
+            _ if drain.is_some_and(|start| now - start.max(since) >= grace) => Some(Order::Close),
             _ => (age >= PARK_AFTER && !self.is_parked.get()).then_some(Order::Park),
         }
     }
@@ -86,6 +105,8 @@ impl Connections {
             is_about_to_write: Cell::new(false),
             head_hold: RefCell::new(None),
             is_parked: Cell::new(false),
+            is_multiplexed: Cell::new(false),
+            wants_go_away: Cell::new(false),
             order: Cell::new(None),
             waker: RefCell::new(Waker::noop().clone()),
         });

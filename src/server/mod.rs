@@ -2,9 +2,13 @@
 
 mod connection;
 mod connections;
+mod http2;
 mod listener;
+mod opening;
 mod settings;
 mod socket;
+mod stream;
+mod tls;
 mod worker;
 
 use std::io;
@@ -42,10 +46,10 @@ impl Server {
         Ok(Self { doors: doors.into(), workers, accepting: watch::Sender::new(()) })
     }
 
-    pub fn listen(&self, listener: TcpListener) -> io::Result<()> {
+    pub fn listen(&self, listener: TcpListener, is_tls: bool) -> io::Result<()> {
         let (listener, doors, mut stop) =
             (listener::register(listener)?, self.doors.clone(), self.accepting.subscribe());
-        tokio::spawn(async move { listener::accept(listener, &doors, stop.changed()).await });
+        tokio::spawn(async move { listener::accept(listener, is_tls, &doors, stop.changed()).await });
         Ok(())
     }
 

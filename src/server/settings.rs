@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::num::NonZero;
+use std::path::Path;
 use std::time::Duration;
 
 use hyper::header::HeaderName;
@@ -10,11 +11,15 @@ use serde::{Deserialize, Deserializer};
 
 use crate::units::{self, Invalid, KIB, MIB};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     #[serde(deserialize_with = "units::addresses")]
     pub listen: Vec<SocketAddr>,
+    pub tls: Option<super::tls::Settings>,
+    pub http2: bool,
+    pub max_streams: u32,
+    pub proxy_protocol: bool,
     pub workers: usize,
     pub backlog: u16,
     pub user: Option<String>,
@@ -50,6 +55,10 @@ impl Default for Settings {
     fn default() -> Self {
         Self {
             listen: Vec::new(),
+            tls: None,
+            http2: true,
+            max_streams: 128,
+            proxy_protocol: false,
             workers: std::thread::available_parallelism().map_or(1, NonZero::get),
             backlog: 4096,
             user: None,
@@ -71,7 +80,17 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn validate(&self) -> Result<(), Invalid> {
+    /// Checks the settings, and reads the files that they name.
+    pub fn resolve(&mut self, folder: &Path) -> Result<(), Invalid> {
+        if let Some(tls) = &mut self.tls {
+            tls.load(folder, self.http2).map_err(|invalid| invalid.under("tls"))?;
+        }
+        Invalid::unless(
+            !self.proxy_protocol || !self.trusted_proxies.is_empty(),
+            "proxy_protocol",
+            "needs `trusted_proxies`",
+        )?;
+        Invalid::unless(self.max_streams > 0, "max_streams", "must be at least 1")?;
         Invalid::unless((1..=1024).contains(&self.workers), "workers", "must be from 1 to 1024")?;
         Invalid::unless(self.max_connections > 0, "max_connections", "must be at least 1")?;
         Invalid::unless((256..=MIB).contains(&self.max_head), "max_head", "must be from 256 bytes to 1MiB")?;

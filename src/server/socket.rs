@@ -8,13 +8,13 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 
 use super::connections::Watch;
+use super::stream::Stream;
 use crate::request::{Activity, Buffers, Hold, Refusal};
 
 pub struct Socket {
-    pub stream: TcpStream,
+    pub stream: Stream,
     /// Bytes that were read before the connection was parked, to be read again.
     pub unread: Bytes,
     /// Why reading was cut off.
@@ -33,7 +33,7 @@ struct Head {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, watch: Rc<Watch>, buffers: Rc<Buffers>, max_head: usize) -> Self {
+    pub fn new(stream: Stream, watch: Rc<Watch>, buffers: Rc<Buffers>, max_head: usize) -> Self {
         Self { stream, unread: Bytes::new(), refusal: None, watch, buffers, max_head, head: Head::default() }
     }
 
@@ -72,6 +72,12 @@ impl Socket {
         Poll::Ready(Ok(Ok(())))
     }
 
+    fn note_stall(&self, is_stalled: bool) {
+        self.watch.is_about_to_write.set(is_stalled);
+        let since = &self.watch.stalled_since;
+        since.set(is_stalled.then(|| since.get().unwrap_or_else(Instant::now)));
+    }
+
     /// A head that waits for its client counts as an upload.
     fn poll_evicted(&mut self, context: &Context) -> Poll<Refusal> {
         let mut hold = self.watch.head_hold.borrow_mut();
@@ -85,7 +91,13 @@ impl Socket {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.watch.link.activity().0 == Activity::Busy {
+        let is_multiplexed = self.watch.is_multiplexed.get();
+        if is_multiplexed && !self.unread.is_empty() {
+            let length = self.unread.len().min(buffer.remaining());
+            buffer.put_slice(&self.unread.split_to(length));
+            return Poll::Ready(Ok(()));
+        }
+        if is_multiplexed || self.watch.link.activity().0 == Activity::Busy {
             return Pin::new(&mut self.stream).poll_read(context, buffer);
         }
         Poll::Ready(ready!(self.poll_head(context, buffer)).unwrap_or_else(|refusal| {
@@ -103,15 +115,20 @@ impl AsyncWrite for Socket {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
-        self.watch.is_about_to_write.set(written.is_pending());
-        let stalled = &self.watch.stalled_since;
-        stalled.set(written.is_pending().then(|| stalled.get().unwrap_or_else(Instant::now)));
+        let written = self.stream.poll_write(context, bytes);
+        self.note_stall(written.is_pending());
+        if self.watch.is_multiplexed.get() && self.watch.link.activity().0 == Activity::Idle {
+            self.watch.link.enter(Activity::Idle);
+        }
         written
     }
 
-    fn poll_flush(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
-        Poll::Ready(Ok(()))
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        let flushed = self.stream.poll_flush(context);
+        if flushed.is_pending() || self.watch.stalled_since.get().is_some() {
+            self.note_stall(flushed.is_pending());
+        }
+        flushed
     }
 
     /// The connection closes the socket itself, once it has had the last word.

@@ -1,6 +1,8 @@
 //! A worker's thread: a runtime of its own, which serves the connections that it is handed.
 
 use std::net::{SocketAddr, TcpStream};
+use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, JoinHandle};
@@ -10,9 +12,11 @@ use anyhow::Context;
 use hyper::server::conn::http1;
 use tokio::sync::mpsc;
 use tokio::task::{LocalSet, spawn_local};
+use tokio_rustls::TlsAcceptor;
 
-use super::connections::Connections;
-use super::{Settings, connection};
+use super::connections::{Connections, Watch};
+use super::stream::Stream;
+use super::{Settings, connection, http2, opening};
 use crate::journal::Writer;
 use crate::metrics::{Metric, Tally};
 use crate::pipeline::{self, Site};
@@ -24,9 +28,15 @@ const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 const LEAST_FOR_TIMERS: Duration = Duration::from_secs(1);
 const HANDOVER_QUEUE: usize = 256;
 
+pub struct Arrival {
+    pub stream: TcpStream,
+    pub peer: SocketAddr,
+    pub is_tls: bool,
+}
+
 /// The acceptor's handle to a worker. Closing `connections` starts the worker's drain.
 pub struct Door {
-    pub connections: mpsc::Sender<(TcpStream, SocketAddr)>,
+    pub connections: mpsc::Sender<Arrival>,
     /// Connections handed over and not yet closed.
     pub load: Arc<AtomicUsize>,
 }
@@ -35,7 +45,8 @@ pub struct Door {
 pub struct Host {
     pub settings: &'static Settings,
     pub pipeline: pipeline::Worker,
-    pub protocol: http1::Builder,
+    pub http1: http1::Builder,
+    pub http2: http2::Protocol,
     connections: Connections,
     load: Arc<AtomicUsize>,
     open: Tally,
@@ -57,7 +68,8 @@ pub fn start(
         let host: &Host = Box::leak(Box::new(Host {
             settings,
             pipeline: pipeline::Worker::new(site, writer, settings.max_buffered / settings.workers),
-            protocol: connection::protocol(settings),
+            http1: connection::protocol(settings),
+            http2: http2::protocol(settings),
             connections: Connections::default(),
             load,
             open: OPEN.tally(),
@@ -78,7 +90,7 @@ pub fn start(
 }
 
 impl Host {
-    async fn run(&'static self, mut arrivals: mpsc::Receiver<(TcpStream, SocketAddr)>) {
+    async fn run(&'static self, mut arrivals: mpsc::Receiver<Arrival>) {
         let mut sweeps = tokio::time::interval(SWEEP_INTERVAL);
         sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
@@ -87,7 +99,7 @@ impl Host {
             tokio::select! {
                 _ = seconds.tick(), if lua.is_some() => lua.iter().for_each(|lua| lua.tick()),
                 arrival = arrivals.recv() => match arrival {
-                    Some((stream, peer)) => self.admit(stream, peer),
+                    Some(arrival) => self.admit(arrival),
                     None => break,
                 },
                 _ = sweeps.tick() => self.connections.sweep(self.settings, None),
@@ -115,23 +127,52 @@ impl Host {
         self.connections.len() > self.capacity()
     }
 
-    fn admit(&'static self, stream: TcpStream, peer: SocketAddr) {
+    fn admit(&'static self, Arrival { stream, peer, is_tls }: Arrival) {
         let share = Share(self);
-        let Ok(mut stream) = tokio::net::TcpStream::from_std(stream) else { return };
+        let Ok(stream) = tokio::net::TcpStream::from_std(stream) else { return };
         let Ok(local) = stream.local_addr() else { return };
         if self.connections.len() >= self.capacity() {
-            if !self.connections.evict_one(&self.pipeline.buffers) {
-                return connection::refuse(self, &mut stream, Refusal::ConnectionsFull);
+            // Evicting an upload does not close its connection if that is HTTP/2, hence the second bound.
+            if self.connections.len() >= 2 * self.capacity() + HANDOVER_QUEUE
+                || !self.connections.evict_one(&self.pipeline.buffers)
+            {
+                return connection::refuse(self, &mut Stream::Plain(stream), Refusal::ConnectionsFull);
             }
             self.evicted.add(1);
         }
-        let watch = self.connections.add(Link::new(peer, local));
+        let mut watch = self.connections.add(Link::new(peer, local));
         self.open.set(self.connections.len());
+        let tls = self.settings.tls.as_ref().and_then(|tls| tls.acceptor.as_ref()).filter(|_| is_tls);
+        // Others are served as they are, so that no stranger can name an address.
+        let is_proxied = self.settings.proxy_protocol && self.pipeline.site.proxies.trusts(watch.link.peer.ip());
         spawn_local(async move {
-            connection::serve(self, stream, &watch).await;
+            let stream = if is_proxied || tls.is_some() {
+                Box::pin(self.open(stream, &mut watch, is_proxied, tls)).await
+            } else {
+                Some(Stream::Plain(stream))
+            };
+            if let Some(stream) = stream {
+                connection::serve(self, stream, &watch).await;
+            }
             self.connections.remove(&watch);
             drop(share);
         });
+    }
+
+    /// The sweep gives it `head_timeout`, as to any connection that has yet to send a request.
+    async fn open(
+        &self,
+        tcp: tokio::net::TcpStream,
+        watch: &mut Rc<Watch>,
+        is_proxied: bool,
+        tls: Option<&TlsAcceptor>,
+    ) -> Option<Stream> {
+        watch.is_parked.set(true);
+        let opened = watch.unless_ordered(pin!(opening::open(tcp, &watch.link, is_proxied, tls))).await.ok()?;
+        let (stream, link) = opened.inspect_err(|&refusal| connection::count(self, refusal)).ok()??;
+        self.connections.remove(watch);
+        *watch = self.connections.add(link);
+        Some(stream)
     }
 }
 

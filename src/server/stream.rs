@@ -1,0 +1,65 @@
+//! A client's bytes, with or without TLS.
+
+use std::io::{self, Write};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::server::TlsStream;
+
+pub enum Stream {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+impl Stream {
+    pub fn tcp(&mut self) -> &mut TcpStream {
+        match self {
+            Self::Plain(tcp) => tcp,
+            Self::Tls(tls) => tls.get_mut().0,
+        }
+    }
+
+    /// Sends the connection's last bytes, as far as the socket takes them without waiting.
+    pub fn say_last(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Plain(_) if bytes.is_empty() => {}
+            Self::Plain(tcp) => drop(SockRef::from(&*tcp).send(bytes)),
+            Self::Tls(tls) => {
+                let (tcp, session) = tls.get_mut();
+                let _ = session.writer().write_all(bytes);
+                session.send_close_notify();
+                let _ = session.write_tls(&mut &*SockRef::from(&*tcp));
+            }
+        }
+    }
+
+    pub fn poll_write(&mut self, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        match self {
+            Self::Plain(tcp) => Pin::new(tcp).poll_write(context, bytes),
+            Self::Tls(tls) => Pin::new(tls).poll_write(context, bytes),
+        }
+    }
+
+    pub fn poll_flush(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        match self {
+            Self::Plain(_) => Poll::Ready(Ok(())),
+            Self::Tls(tls) => Pin::new(tls).poll_flush(context),
+        }
+    }
+}
+
+impl AsyncRead for Stream {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        match self.get_mut() {
+            Self::Plain(tcp) => Pin::new(tcp).poll_read(context, buffer),
+            // Browsers close without a `close_notify`. HTTP's own framing shows if a request was cut short.
+            Self::Tls(tls) => match Pin::new(tls).poll_read(context, buffer) {
+                Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
+                read => read,
+            },
+        }
+    }
+}
