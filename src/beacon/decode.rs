@@ -86,7 +86,7 @@ fn read_body(body: &[u8], limits: Limits, params: &mut Params, batch: &mut Batch
     }
 }
 
-fn read_json(text: &[u8], list_key: Option<&str>, limits: Limits, batch: &mut Batch) -> Result<(), Failure> {
+pub(super) fn read_json(text: &[u8], list_key: Option<&str>, limits: Limits, batch: &mut Batch) -> Result<(), Failure> {
     if simdutf8::basic::from_utf8(text).is_err() {
         let at = str::from_utf8(text).map_or_else(|error| error.valid_up_to(), str::len);
         return Err(Failure::Undecodable(Fault::InvalidUtf8, format!("not UTF-8 at byte {at}")));
@@ -95,6 +95,6 @@ fn read_json(text: &[u8], list_key: Option<&str>, limits: Limits, batch: &mut Ba
 }
 
 /// Windows tools put a byte order mark in front, and editors a newline at the end.
-fn trim(text: &[u8]) -> &[u8] {
+pub(super) fn trim(text: &[u8]) -> &[u8] {
     text.strip_prefix(BOM).unwrap_or(text).trim_ascii()
 }

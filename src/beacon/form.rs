@@ -22,10 +22,29 @@ pub fn fields(form: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
     let mut start = 0;
     let fields = memchr::memchr_iter(b'&', form).chain([form.len()]);
     let fields = fields.map(move |end| &form[std::mem::replace(&mut start, end + 1)..end]);
-    fields.filter(|field| !field.is_empty()).map(|field| match memchr::memchr(b'=', field) {
+    fields.filter(|field| !field.is_empty()).map(name_and_value)
+}
+
+#[inline]
+fn name_and_value(field: &[u8]) -> (&[u8], &[u8]) {
+    match memchr::memchr(b'=', field) {
         Some(equals) => (&field[..equals], &field[equals + 1..]),
         None => (field, &[][..]),
-    })
+    }
+}
+
+/// The form as it is, less the fields that `take` returns true for.
+pub fn without(form: &[u8], mut take: impl FnMut(&[u8], &[u8]) -> bool) -> Vec<u8> {
+    let mut rest = Vec::new();
+    for field in form.split(|&byte| byte == b'&') {
+        let (name, value) = name_and_value(field);
+        if !take(name, value) {
+            rest.extend_from_slice(field);
+            rest.push(b'&');
+        }
+    }
+    rest.pop();
+    rest
 }
 
 pub fn has_field(form: &[u8], names: &[&[u8]]) -> bool {

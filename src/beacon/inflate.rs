@@ -1,7 +1,7 @@
 //! Inflates a body, within a bound, if it is compressed.
 
 use std::borrow::Cow;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
 
@@ -25,6 +25,16 @@ pub fn inflate(body: &[u8], says_deflate: bool, limit: usize) -> Result<Cow<'_, 
         Ok(_) => Err(Failure::Undecodable(Fault::InvalidGzip, "bytes follow the compressed data".into())),
         Err(error) => Err(Failure::Undecodable(Fault::InvalidGzip, error.to_string())),
     }
+}
+
+/// As much as can be inflated of a body that `inflate` found corrupt.
+pub fn salvage(body: &[u8], limit: usize) -> Vec<u8> {
+    // A read that fails gives up all its output, so each read gets little input.
+    let (input, mut text) = (BufReader::with_capacity(4, body), Vec::new());
+    let decoder: Box<dyn Read> =
+        if body[0] == 0x1f { Box::new(MultiGzDecoder::new(input)) } else { Box::new(ZlibDecoder::new(input)) };
+    let _ = decoder.take(limit as u64).read_to_end(&mut text);
+    text
 }
 
 /// RFC 1950: method 8, a window of at most 32 KiB, no dictionary, and a check that makes a multiple of 31.

@@ -3,6 +3,7 @@
 mod batch;
 pub mod cors;
 mod decode;
+pub mod dialect;
 mod document;
 mod fields;
 mod form;

@@ -92,6 +92,7 @@ fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
         params_repeated: batch.slice(&batch.params_repeated),
         headers: b"",
         cookies: b"",
+        dialect: "",
         access: None,
     });
     Some(batch.records("t", "t.rejected").map(|record| frame.pieces(&record, |pieces| pieces.concat())).collect())

@@ -5,7 +5,7 @@ use hyper::header::{CONTENT_ENCODING, USER_AGENT};
 use tokio::sync::Semaphore;
 
 use super::route::{Beacon, Content};
-use super::{Exchange, Halt, Worker, script};
+use super::{Exchange, Halt, Worker, script, sdk};
 use crate::beacon::identity::{self, Id, Identity, Mode};
 use crate::beacon::privacy::Consent;
 use crate::beacon::{self, Batch, Input, Limits};
@@ -22,9 +22,14 @@ const MAX_NAMED_VISITOR: usize = 128;
 /// Reads all that the client sent. It comes before any script, so that none can end a beacon unrecorded by mistake.
 pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (worker, route) = (exchange.worker, exchange.route());
+    if let Content::Beacon(Beacon { dialect: Some(dialect), .. }) = route.content {
+        sdk::open(exchange, dialect);
+    }
     // A redirect keeps the ids that have been made.
     if exchange.identity.visitor.novelty().is_none() {
-        exchange.identity = identify(worker, &exchange.request, route.identity);
+        let wants_settings = exchange.call.as_ref().is_some_and(|call| !call.endpoint.has_events());
+        let mode = if wants_settings { Mode::Off } else { route.identity };
+        exchange.identity = identify(worker, &exchange.request, mode);
     }
     let request = &mut exchange.request;
     // A click's `Referer` is any page that holds the link.
@@ -67,8 +72,18 @@ async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
     if matches!(request.head.method, Method::HEAD | Method::OPTIONS) {
         return Ok(());
     }
-    let batch = decode(request, beacon.limits).await?;
-    if batch.repeated_size() > beacon.record_limit(request) {
+    let (limits, record_limit) = (beacon.limits, beacon.record_limit(request));
+    let batch = match (beacon.dialect, &mut exchange.call) {
+        (Some(dialect), Some(call)) => {
+            let keys = call.keys.clone();
+            let read = move |input: Input, limits| dialect.decode(input, limits, keys.clone(), &beacon.write_keys);
+            let decoded = Box::pin(decode(request, limits, read, |decoded| &decoded.batch)).await?;
+            call.record_limit.get_or_insert(record_limit);
+            call.accept(decoded, request, route.is_scripted)?
+        }
+        _ => decode(request, limits, beacon::decode, |batch| batch).await?,
+    };
+    if batch.repeated_size() > record_limit {
         return Err(Refusal::RecordsTooLarge);
     }
     exchange.batch = Batch { extra: std::mem::take(&mut exchange.batch.extra), ..batch };
@@ -76,16 +91,22 @@ async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
     choose_topics(beacon, &mut exchange.batch);
     let identity = &mut exchange.identity;
     let has_cookie = identity.visitor.novelty() == Some(false) && !exchange.worker.site.privacy.cookieless;
-    identity.is_named = !has_cookie && identity.consent == Consent::Full && name_visitors(beacon, &mut exchange.batch);
+    let cookie_wins = has_cookie && beacon.dialect.is_none_or(|dialect| !dialect.is_cookieless);
+    identity.is_named = !cookie_wins && identity.consent == Consent::Full && name_visitors(beacon, &mut exchange.batch);
     Ok(())
 }
 
-async fn decode(request: &mut Request, limits: Limits) -> Result<Batch, Refusal> {
+async fn decode<T: Send + 'static>(
+    request: &mut Request,
+    limits: Limits,
+    read: impl Fn(Input, Limits) -> Result<T, Refusal> + Send + 'static,
+    batch: impl Fn(&T) -> &Batch,
+) -> Result<T, Refusal> {
     let body = request.body.bytes();
     let deflate = !body.is_empty() && request.header(CONTENT_ENCODING).eq_ignore_ascii_case(b"deflate");
     if body.len() <= LARGE_BODY {
         let small = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
-        match beacon::decode(Input { query: request.query(), body, deflate }, small) {
+        match read(Input { query: request.query(), body, deflate }, small) {
             Err(Refusal::InflatedTooLarge) if limits.max_inflated > LARGE_BODY => {}
             outcome => return outcome,
         }
@@ -94,11 +115,11 @@ async fn decode(request: &mut Request, limits: Limits) -> Result<Batch, Refusal>
     let permit = LARGE_DECODINGS.acquire().await;
     let decoding = tokio::task::spawn_blocking(move || {
         let _permit = permit;
-        beacon::decode(Input { query: &query, body: &body, deflate }, limits)
+        read(Input { query: &query, body: &body, deflate }, limits)
     });
-    let batch = decoding.await.map_err(|_| Refusal::InternalError)??;
-    request.body.charge(batch.text.len())?;
-    Ok(batch)
+    let decoded = decoding.await.map_err(|_| Refusal::InternalError)??;
+    request.body.charge(batch(&decoded).text.len())?;
+    Ok(decoded)
 }
 
 fn choose_topics(beacon: &'static Beacon, Batch { text, events, .. }: &mut Batch) {
@@ -110,10 +131,16 @@ fn choose_topics(beacon: &'static Beacon, Batch { text, events, .. }: &mut Batch
 
 /// Returns whether any event names its visitor.
 fn name_visitors(beacon: &Beacon, Batch { text, events, .. }: &mut Batch) -> bool {
-    let Some(field) = &beacon.visitor_field else { return false };
+    if beacon.visitor_field.is_none() && beacon.dialect.is_none() {
+        return false;
+    }
     for event in &mut *events {
         let is_usable = |id: &str| id.len() <= MAX_NAMED_VISITOR && !identity::is_placeholder(id.as_bytes());
-        event.visitor = event.field(text, field).filter(|id| is_usable(id)).map(Box::from);
+        let name = match &beacon.visitor_field {
+            Some(field) => event.field(text, field),
+            None => beacon.dialect.and_then(|dialect| (dialect.visitor)(event, text)),
+        };
+        event.visitor = name.filter(|id| is_usable(id)).map(Box::from);
     }
     events.iter().any(|event| event.visitor.is_some())
 }

@@ -8,7 +8,7 @@ use super::route::{Beacon, Content};
 use super::{Exchange, Halt, gzip, script};
 use crate::beacon::tracker;
 use crate::php::Pool;
-use crate::request::{Refusal, Reply, Request};
+use crate::request::Refusal;
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
@@ -17,7 +17,7 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     match &route.content {
         Content::Lua => return Err(Refusal::NotFound.into()),
         Content::Beacon(_) if exchange.request.head.method == Method::OPTIONS => reply.status = StatusCode::NO_CONTENT,
-        Content::Beacon(beacon) => answer_beacon(beacon, &exchange.request, reply)?,
+        Content::Beacon(beacon) => answer_beacon(beacon, exchange)?,
         Content::Gif => reply.set_gif(),
         Content::Tracker => tracker::serve(gzip::accepts_gzip(&exchange.request), reply),
         Content::Return { status, body } => {
@@ -33,9 +33,13 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     Ok(())
 }
 
-pub fn answer_beacon(beacon: &Beacon, request: &Request, reply: &mut Reply) -> Result<(), Refusal> {
+pub fn answer_beacon(beacon: &Beacon, exchange: &mut Exchange) -> Result<(), Refusal> {
+    let Exchange { request, call, batch, reply, .. } = exchange;
     let Some(redirect) = &beacon.redirect else {
-        reply.set_gif();
+        match call {
+            Some(call) => call.answer(request, batch, reply),
+            None => reply.set_gif(),
+        }
         return Ok(());
     };
     reply.headers.insert(LOCATION, redirect.location(request.query())?);

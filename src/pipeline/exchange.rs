@@ -10,6 +10,7 @@ use hyper::{Method, Response, StatusCode};
 use tokio::sync::mpsc;
 
 use super::gzip::Gzip;
+use super::sdk::Call;
 use super::{Route, Worker, body_filter, header_filter, log};
 use crate::beacon::Batch;
 use crate::beacon::identity::Identity;
@@ -38,6 +39,8 @@ pub struct Exchange {
     pub route: Option<&'static Route>,
     /// The route that decoded `batch`. Its events are recorded wherever a script sends the request next.
     pub beacon_route: Option<&'static Route>,
+    /// Set by a route with a dialect.
+    pub call: Option<Box<Call>>,
     pub request: Request,
     pub identity: Identity,
     pub batch: Batch,
@@ -63,6 +66,7 @@ impl Exchange {
             worker,
             route: None,
             beacon_route: None,
+            call: None,
             request,
             identity: Identity::default(),
             batch: Batch::default(),
@@ -117,6 +121,9 @@ impl Exchange {
         (self.refusal, self.gzip) = (Some(refusal), None);
         if self.is_unsent() {
             self.reply = refusal.into();
+            if let Some(call) = &self.call {
+                call.refuse(refusal, &mut self.request, &mut self.reply);
+            }
             header_filter::add_own_headers(self);
         } else {
             self.reply.body.clear();

@@ -46,12 +46,14 @@ fn commit_with(exchange: &mut Exchange, mut outbox: Outbox) -> Result<(), Refusa
     else {
         return exchange.worker.store(0, |_| {}, &outbox, exchange.request.time.as_millisecond());
     };
-    let limit =
-        if let Content::Beacon(beacon) = &route.content { beacon.record_limit(&exchange.request) } else { usize::MAX };
+    let beacon = if let Content::Beacon(beacon) = &route.content { Some(beacon) } else { None };
+    let limit = exchange.call.as_ref().and_then(|call| call.record_limit);
+    let limit = beacon.map_or(usize::MAX, |beacon| limit.unwrap_or_else(|| beacon.record_limit(&exchange.request)));
     if let Some(format) = &route.format {
         write_lines(exchange, format, topics, limit, &mut outbox)?;
     }
-    write_records(exchange, topics, access, limit, &outbox)
+    let dialect = beacon.and_then(|beacon| beacon.dialect).map_or("", |dialect| dialect.name);
+    write_records(exchange, topics, dialect, access, limit, &outbox)
 }
 
 /// Makes the batch what is to be recorded. `None` if nothing is; `Some(None)` for a beacon.
@@ -117,6 +119,7 @@ fn write_lines(
 fn write_records(
     exchange: &Exchange,
     topics: &Topics,
+    dialect: &str,
     access: Option<Access>,
     limit: usize,
     outbox: &Outbox,
@@ -132,6 +135,7 @@ fn write_records(
         method: request.head.method.as_str(),
         host: request.host(),
         path: &request.path,
+        dialect,
         ua: request.header(USER_AGENT),
         referer: request.header(REFERER),
         uuid: identity.visitor.as_bytes(),

@@ -11,6 +11,7 @@ mod rewrite;
 mod route;
 mod router;
 mod script;
+mod sdk;
 mod settings;
 #[cfg(test)]
 mod tests;

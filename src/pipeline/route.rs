@@ -7,6 +7,7 @@ use hyper::StatusCode;
 use hyper::header::{HeaderName, HeaderValue};
 
 use super::router::Matcher;
+use crate::beacon::dialect::{Dialect, Keys};
 use crate::beacon::identity::Mode;
 use crate::beacon::{Limits, Redirect};
 use crate::lua::{Handlers, Program, Template, Variables};
@@ -56,6 +57,9 @@ pub struct Beacon {
     pub limits: Limits,
     /// The reply to a click, in place of the GIF.
     pub redirect: Option<Redirect>,
+    /// `None` for the native one.
+    pub dialect: Option<&'static Dialect>,
+    pub write_keys: Keys,
     pub visitor_field: Option<String>,
     pub topic_field: Option<String>,
     pub topic_map: HashMap<String, Topic>,

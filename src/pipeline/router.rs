@@ -7,12 +7,15 @@ use hyper::header::HeaderValue;
 use regex::bytes::Regex;
 
 use super::Route;
+use crate::beacon::dialect::Dialect;
 use crate::request::{HostName, Refusal, Request};
 
 pub enum Pattern {
     Exact(Vec<Vec<u8>>),
     Regex(Regex),
     Prefix(Vec<u8>),
+    /// A dialect's own paths below a prefix.
+    Sdk(Vec<u8>, &'static Dialect),
     /// `@name`, which only `ngx.exec` can choose.
     Named(Vec<u8>),
 }
@@ -31,7 +34,7 @@ impl Matcher {
         let pattern = match &self.pattern {
             Pattern::Exact(_) | Pattern::Named(_) => (0, Reverse(0)),
             Pattern::Regex(_) => (1, Reverse(0)),
-            Pattern::Prefix(prefix) => (2, Reverse(prefix.len())),
+            Pattern::Prefix(prefix) | Pattern::Sdk(prefix, _) => (2, Reverse(prefix.len())),
         };
         (self.hosts.is_empty(), pattern)
     }
@@ -45,6 +48,7 @@ impl Matcher {
                 Pattern::Exact(paths) => paths.contains(path),
                 Pattern::Regex(regex) => regex.is_match(path),
                 Pattern::Prefix(prefix) => path.starts_with(prefix),
+                Pattern::Sdk(prefix, dialect) => dialect.endpoint(prefix, path).is_some(),
             }
     }
 

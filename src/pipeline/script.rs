@@ -49,7 +49,7 @@ async fn drive(exchange: &mut Exchange, handler: Handler) -> Result<(), Halt> {
         Step::Failed if exchange.beacon_route.is_some() && exchange.is_unsent() => {
             (exchange.reply, exchange.scope().context.output_ends) = (Reply::default(), Vec::new());
             if let Some(Content::Beacon(beacon)) = exchange.beacon_route.map(|route| &route.content) {
-                content::answer_beacon(beacon, &exchange.request, &mut exchange.reply)?;
+                content::answer_beacon(beacon, exchange)?;
             }
             return Err(Halt::Answered);
         }

@@ -10,6 +10,7 @@ use serde::Deserialize;
 
 use super::route::{Beacon, Content, Route, Topics};
 use super::router::{Matcher, Pattern};
+use crate::beacon::dialect::{self, Dialect, Keys};
 use crate::beacon::identity::Mode;
 use crate::beacon::{Limits, Redirect};
 use crate::lua::{Escape, Program, Template, Variables, WrittenHandlers};
@@ -72,6 +73,9 @@ pub struct Settings {
     status: Option<u16>,
     body: Option<String>,
 
+    dialect: Option<String>,
+    #[serde(default, deserialize_with = "some_list")]
+    write_keys: Option<Vec<String>>,
     visitor_field: Option<String>,
     topic_field: Option<String>,
     topic_map: Option<HashMap<String, Topic>>,
@@ -86,6 +90,10 @@ pub struct Settings {
     max_records: Option<usize>,
 }
 
+fn some_list<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    units::one_or_list(deserializer).map(Some)
+}
+
 impl Settings {
     /// `key` is the route's place in the config.
     pub fn build(
@@ -98,7 +106,10 @@ impl Settings {
         Invalid::unless(self.topic.is_some() || !is_beacon, "content", "a beacon or redirect route needs a `topic`")?;
         Invalid::unless(self.topic.is_some() || self.rejected_topic.is_none(), "rejected_topic", "needs a `topic`")?;
         let content = match self.content {
-            Kind::Beacon => Content::Beacon(self.take_beacon()?),
+            Kind::Beacon => {
+                let dialect = self.take_dialect()?;
+                Content::Beacon(Beacon { dialect, write_keys: self.take_write_keys(dialect)?, ..self.take_beacon()? })
+            }
             Kind::Redirect => Content::Beacon(Beacon { redirect: Some(self.take_redirect()?), ..self.take_beacon()? }),
             Kind::Tracker => Content::Tracker,
             Kind::Gif => Content::Gif,
@@ -107,7 +118,12 @@ impl Settings {
             Kind::Return => self.take_return()?,
         };
         self.refuse_leftovers()?;
-        let pattern = self.pattern()?;
+        let pattern = match (self.pattern()?, &content) {
+            (Pattern::Prefix(prefix), Content::Beacon(Beacon { dialect: Some(dialect), .. })) => {
+                Pattern::Sdk(prefix, dialect)
+            }
+            (pattern, _) => pattern,
+        };
         let lua =
             program.add_handlers(std::mem::take(&mut self.lua), &format!("{key}.lua")).map_err(|e| e.under("lua"))?;
         Invalid::unless(
@@ -171,6 +187,8 @@ impl Settings {
                 max_depth: self.max_depth.take().unwrap_or(100),
             },
             redirect: None,
+            dialect: None,
+            write_keys: Keys::default(),
             visitor_field: self.visitor_field.take(),
             topic_field: self.topic_field.take(),
             topic_map: self.topic_map.take().unwrap_or_default(),
@@ -183,6 +201,26 @@ impl Settings {
         Invalid::unless((1..=1000).contains(&beacon.limits.max_depth), "max_depth", "must be from 1 to 1000")?;
         Invalid::unless(beacon.max_records <= 1024 * MIB, "max_records", "must be at most 1GiB")?;
         Ok(beacon)
+    }
+
+    fn take_dialect(&mut self) -> Result<Option<&'static Dialect>, Invalid> {
+        let Some(name) = self.dialect.take().filter(|name| name != "native") else { return Ok(None) };
+        let message = format!("must be one of native, {}", dialect::ALL.map(|dialect| dialect.name).join(", "));
+        dialect::ALL.into_iter().find(|known| known.name == name).map(Some).ok_or(Invalid::new("dialect", message))
+    }
+
+    fn take_write_keys(&mut self, dialect: Option<&Dialect>) -> Result<Keys, Invalid> {
+        let mut keys = Keys::default();
+        let Some(written) = self.write_keys.take() else { return Ok(keys) };
+        Invalid::unless(
+            dialect.is_some_and(Dialect::has_keys),
+            "write_keys",
+            "needs a `dialect` whose SDKs send a key",
+        )?;
+        written.iter().for_each(|key| keys.add(key.as_bytes()));
+        let is_usable = !keys.is_empty() && written.iter().all(|key| !key.is_empty());
+        Invalid::unless(is_usable, "write_keys", "needs at least one key, and none that is empty")?;
+        Ok(keys)
     }
 
     fn take_redirect(&mut self) -> Result<Redirect, Invalid> {
@@ -221,7 +259,7 @@ impl Settings {
         Invalid::unless(self.redirect_hosts.is_empty(), "redirect_hosts", "only for content = \"redirect\"")?;
         only_for!("return": status, body);
         only_for!("beacon": visitor_field, topic_field, topic_map, max_inflated, max_events, max_depth);
-        only_for!("beacon": records_allowance, records_ratio, max_records);
+        only_for!("beacon": dialect, write_keys, records_allowance, records_ratio, max_records);
         Ok(())
     }
 

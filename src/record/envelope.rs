@@ -20,6 +20,7 @@ pub struct Envelope<'a> {
     pub method: &'a str,
     pub host: &'a [u8],
     pub path: &'a [u8],
+    pub dialect: &'a str,
     pub ua: &'a [u8],
     pub referer: &'a [u8],
     pub uuid: &'a [u8],
@@ -47,6 +48,8 @@ pub struct Access {
 pub struct Rejection {
     pub fault: Fault,
     fields: Vec<u8>,
+    /// Where the string of `raw` starts. It is the last field.
+    raw_at: usize,
 }
 
 impl Rejection {
@@ -55,8 +58,16 @@ impl Rejection {
         json::text_field(&mut fields, "error", fault.code().as_bytes());
         json::text_field(&mut fields, "detail", detail.as_bytes());
         json::name(&mut fields, "raw");
+        let raw_at = fields.len();
         json::string(&mut fields, BASE64_STANDARD.encode(raw).as_bytes());
-        Self { fault, fields }
+        Self { fault, fields, raw_at }
+    }
+
+    pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8])) {
+        let quoted = self.fields.split_off(self.raw_at);
+        let mut raw = BASE64_STANDARD.decode(&quoted[1..quoted.len() - 1]).expect("it was encoded here");
+        edit(&mut raw);
+        json::string(&mut self.fields, BASE64_STANDARD.encode(raw).as_bytes());
     }
 }
 
@@ -106,6 +117,7 @@ impl Frame {
         json::text_field(out, "method", envelope.method.as_bytes());
         json::text_field(out, "host", envelope.host);
         json::text_field(out, "path", envelope.path);
+        json::text_field(out, "dialect", envelope.dialect.as_bytes());
         json::text_field(out, "ua", envelope.ua);
         json::text_field(out, "referer", envelope.referer);
         self.cuts[1] = out.len();

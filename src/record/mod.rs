@@ -12,6 +12,7 @@ pub use topic::Topic;
 /// Why an input went to the rejected topic.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
+    InvalidBase64,
     InvalidGzip,
     InvalidJson,
     InvalidUtf8,
@@ -20,11 +21,18 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 5] =
-        [Self::InvalidGzip, Self::InvalidJson, Self::InvalidUtf8, Self::NotAnObject, Self::ScriptError];
+    pub const ALL: [Self; 6] = [
+        Self::InvalidBase64,
+        Self::InvalidGzip,
+        Self::InvalidJson,
+        Self::InvalidUtf8,
+        Self::NotAnObject,
+        Self::ScriptError,
+    ];
 
     pub fn code(self) -> &'static str {
         match self {
+            Self::InvalidBase64 => "invalid_base64",
             Self::InvalidGzip => "invalid_gzip",
             Self::InvalidJson => "invalid_json",
             Self::InvalidUtf8 => "invalid_utf8",

@@ -32,6 +32,7 @@ refusals! {
     Malformed = 400, "malformed", "The request is not valid HTTP.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
     BadRedirect = 400, "bad_redirect", "The link does not lead to an http or https URL on one of redirect_hosts.";
+    WrongKey = 401, "wrong_key", "The write key is missing, or is not in write_keys.";
     OriginNotAllowed = 403, "origin_not_allowed", "The page's origin is not in allowed_origins.";
     Forbidden = 403, "forbidden", "Forbidden.";
     NotFound = 404, "not_found", "404 Not Found";

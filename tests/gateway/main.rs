@@ -10,6 +10,7 @@ mod cookies;
 mod cors;
 mod crashes;
 mod damage;
+mod dialects;
 mod events;
 mod file_sink;
 mod folders;

@@ -166,6 +166,10 @@ impl Gateway {
         self.folder.path().join(relative)
     }
 
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address.lock().unwrap().expect("a running gateway"))
+    }
+
     #[track_caller]
     pub fn connect(&self) -> Connection {
         let address = *self.address.lock().unwrap();

@@ -1,0 +1,162 @@
+//! Write keys: finds them, takes them out of what is recorded, and overwrites them wherever else they occur.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use memchr::memmem;
+
+use super::Dialect;
+use crate::beacon::{Batch, fields, form, percent, plain_length};
+
+/// Overwrites each byte of a key, so that nothing around it moves.
+pub const HIDDEN: u8 = b'*';
+/// A shorter key would be found in ordinary words, so it is hidden only where its name precedes it.
+const MIN_SOUGHT: usize = 8;
+/// An SDK has one key. The bound keeps a batch with a new key in each event from making quadratic work.
+const MAX_SOUGHT: usize = 8;
+
+#[derive(Clone, Default)]
+pub struct Keys(BTreeSet<Vec<u8>>);
+
+impl Keys {
+    pub fn add(&mut self, key: &[u8]) {
+        if !key.is_empty() && !self.has(key) {
+            self.0.insert(key.to_vec());
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// An overwritten key counts as known, and adds nothing: a request that a script edits is decoded again.
+    pub(super) fn has(&self, key: &[u8]) -> bool {
+        self.0.contains(key) || !key.is_empty() && key.iter().all(|&byte| byte == HIDDEN)
+    }
+
+    /// Whether there is a key, and none that is not listed. Without a list, anything passes.
+    pub(super) fn pass(&self, listed: &Self) -> bool {
+        listed.is_empty() || !self.is_empty() && self.0.is_subset(&listed.0)
+    }
+
+    /// Only ASCII, so that no character is overwritten in part.
+    fn sought(&self) -> impl Iterator<Item = &[u8]> {
+        self.0.iter().map(Vec::as_slice).filter(|key| key.len() >= MIN_SOUGHT && key.is_ascii()).take(MAX_SOUGHT)
+    }
+
+    pub fn occur_in(&self, text: &[u8]) -> bool {
+        self.sought().any(|key| memmem::find(text, key).is_some())
+    }
+
+    pub fn hide(&self, text: &mut [u8]) {
+        for key in self.sought() {
+            let mut from = 0;
+            while let Some(at) = memmem::find(&text[from..], key) {
+                from += at + key.len();
+                text[from - key.len()..from].fill(HIDDEN);
+            }
+        }
+    }
+
+    /// Keeps valid JSON valid, whatever a client calls its key: only a string's plain characters change.
+    pub(super) fn hide_in_json(&self, json: &mut [u8]) {
+        let (mut at, mut is_in_string) = (0, false);
+        if !self.occur_in(json) {
+            return;
+        }
+        while at < json.len() {
+            let end = at + plain_length(&json[at..]);
+            if is_in_string {
+                self.hide(&mut json[at..end]);
+            }
+            is_in_string ^= json.get(end) == Some(&b'"');
+            at = match json[end..] {
+                [b'\\', b'u', ..] => end + 6,
+                [b'\\', ..] => end + 2,
+                _ => end + 1,
+            };
+        }
+    }
+
+    /// Adds those of `others` that occur in `text`.
+    pub(super) fn add_those_in(&mut self, others: &Self, text: &[u8]) {
+        let found = others.0.iter().filter(|key| key.len() >= MIN_SOUGHT && memmem::find(text, key).is_some());
+        self.0.extend(found.cloned());
+    }
+}
+
+impl Dialect {
+    /// A query or a form without its keys, which join `keys`.
+    pub fn take_key_fields(&self, form: &[u8], keys: &mut Keys) -> Vec<u8> {
+        form::without(form, |name, value| {
+            let name = percent::decode(name);
+            let is_key = self.key_names.iter().any(|known| known.as_bytes() == name);
+            if is_key {
+                keys.add(&percent::decode(value));
+            }
+            is_key
+        })
+    }
+
+    /// Takes the members that hold keys out of the events and of what they have in common.
+    pub(super) fn take_key_members(&self, Batch { text, events, .. }: &mut Batch, keys: &mut Keys) {
+        let mut take = |object: &mut Range<usize>| {
+            fields::remove(text, object, None, |name, value| {
+                let key = self.key_names.contains(&name).then(|| fields::text(value)).flatten();
+                key.inspect(|key| keys.add(key.as_bytes())).is_some()
+            });
+        };
+        for group in events.chunk_by_mut(|a, b| a.common == b.common) {
+            let mut common = group[0].common.clone();
+            take(&mut common);
+            for event in group {
+                event.common = if common.len() > "{}".len() { common.clone() } else { 0..0 };
+                take(&mut event.json);
+            }
+        }
+        // Next to a key that came another way, a property of this name may be the application's own.
+        let (Some(property), is_only_place) = (self.key_property, keys.is_empty()) else { return };
+        for event in events {
+            fields::remove(text, &mut event.json, Some("properties"), |name, value| {
+                let value = (name == property).then(|| fields::text(value)).flatten();
+                let key = value.filter(|value| is_only_place || keys.has(value.as_bytes()));
+                key.inspect(|key| keys.add(key.as_bytes())).is_some()
+            });
+        }
+    }
+
+    /// Visits what follows `"name":` or `name=` for each name of a key, in text that may be broken anywhere.
+    pub(super) fn each_named_value(&self, text: &mut [u8], mut visit: impl FnMut(&mut [u8])) {
+        for name in self.key_names {
+            let mut at = 0;
+            while let Some(found) = memmem::find(&text[at..], name.as_bytes()) {
+                let is_word = text[..at + found].last().is_none_or(|&b| !b.is_ascii_alphanumeric() && b != b'_');
+                at += found + name.len();
+                let gap = text[at..].iter().take_while(|byte| b"\\\"' \t\r\n:=".contains(byte)).count();
+                if is_word && text[at..at + gap].iter().any(|byte| b":=".contains(byte)) {
+                    let length = text[at + gap..].iter().take_while(|byte| !b"\\\"'&,{}[]".contains(byte)).count();
+                    at += gap + length;
+                    visit(&mut text[at - length..at]);
+                }
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_choice_of_key_breaks_the_json_around_it() {
+        let json = r#"{"n":1234567890123,"s":"\n1234567890123\u00e9abcdefgh\\","t":[true,false,null]}"#;
+        for start in 0..json.len() - MIN_SOUGHT {
+            let (mut keys, mut text) = (Keys::default(), json.as_bytes().to_vec());
+            keys.add(&text[start..start + MIN_SOUGHT]);
+            keys.hide_in_json(&mut text);
+            let value: serde_json::Value = serde_json::from_slice(&text).unwrap();
+            assert_eq!(value["n"], 1_234_567_890_123_u64);
+            assert!(!keys.occur_in(value["s"].as_str().unwrap().replace('\\', "").as_bytes()), "{value}");
+        }
+    }
+}

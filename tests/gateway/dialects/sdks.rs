@@ -1,0 +1,160 @@
+//! Runs the config and the snippets of `docs/clients.md` with the makers' own SDKs.
+
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+use super::KEY;
+use crate::harness::{Config, Gateway, Outlet, Process, Record, Request, wait_until};
+
+const MANUAL: &str = include_str!("../../../docs/clients.md");
+const FULL: &str = "requests_refused_total{reason=\"journal_full\"}";
+
+/// The language and the text of the first block of code under a heading.
+fn block(heading: &str) -> (&'static str, &'static str) {
+    let (_, section) = MANUAL.split_once(&format!("# {heading}\n")).expect("the heading");
+    section.split("```").nth(1).and_then(|block| block.split_once('\n')).expect("a block of code")
+}
+
+fn config() -> Config {
+    Config::new().env("WRITE_KEY", KEY).table("", block("Clients").1)
+}
+
+struct Application {
+    process: Process,
+    folder: TempDir,
+}
+
+impl Application {
+    /// `edit` turns the snippet's one option into its alternative.
+    fn start(heading: &str, edit: Option<(&str, &str)>, gateway: &Gateway, key: &str) -> Self {
+        let sdks = PathBuf::from(env::var_os("SDKS").expect("SDKS, which tests/run sets"));
+        let ((language, text), folder) = (block(heading), TempDir::new().unwrap());
+        let text = edit.map_or(text.into(), |(from, to)| {
+            assert_eq!(text.matches(from).count(), 1);
+            text.replace(from, to)
+        });
+        let (program, file) = if language == "js" { ("node", "snippet.mjs") } else { ("python3", "snippet.py") };
+        let (mut command, file) = (Command::new(program), folder.path().join(file));
+        // Without the rest of the environment, no proxy or setting can lead an SDK elsewhere.
+        command.env_clear().env("PATH", env::var_os("PATH").unwrap());
+        command.env("GATEWAY", gateway.url()).env("WRITE_KEY", key);
+        if language == "js" {
+            symlink(sdks.join("node_modules"), folder.path().join("node_modules")).unwrap();
+            // Node's own notices, such as that `fetch` is new, are not the SDK's.
+            command.arg("--no-warnings");
+        } else {
+            command.env("PYTHONPATH", sdks.join("python"));
+            command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/sdk/application.py"));
+        }
+        fs::write(&file, text).unwrap();
+        Self { process: Process::spawn("sdk", command.arg(file), folder.path()), folder }
+    }
+
+    /// Whether it succeeded, and all that it printed.
+    fn finish(mut self) -> (bool, String) {
+        let status = self.process.wait();
+        (status.success(), fs::read_to_string(self.folder.path().join("sdk.out")).unwrap() + &self.process.log())
+    }
+}
+
+#[track_caller]
+fn assert_each_event_came_once(heading: &str, records: &[Record]) {
+    let dialect = heading.split(' ').next().unwrap().to_lowercase();
+    let (name, item) = if dialect == "snowplow" { ("/se_ac", "/se_la") } else { ("/event", "/properties/item") };
+    let mut names: Vec<_> = records.iter().filter_map(|record| record["event"].pointer(name)?.as_str()).collect();
+    names.sort_unstable();
+    assert_eq!((names, records.len()), (vec!["add", "buy", "view"], 3), "{records:#?}");
+    for record in records {
+        assert_eq!(["dialect", "topic", "uuid"].map(|field| record.text(field)), [&dialect, &dialect, "visitor-1"]);
+        assert_eq!(record["event"].pointer(item).unwrap(), "café ☕");
+        assert!(!record.line.contains(KEY), "{record:?}");
+    }
+}
+
+fn delivers(heading: &str, edit: Option<(&str, &str)>, method: &str, encoding: Option<&str>) {
+    let mut gateway = config().table("[privacy]", "record_headers = ['content-encoding']").start();
+    assert_eq!(Application::start(heading, edit, &gateway, KEY).finish(), (true, String::new()));
+    let records = gateway.records();
+    assert_each_event_came_once(heading, &records);
+    assert_eq!((records[0].text("method"), records[0]["headers"]["content-encoding"].as_str()), (method, encoding));
+}
+
+fn delivers_after_a_503(heading: &str) {
+    let mut outlet = Outlet::down();
+    let config = config().journal("memory_limit = '256KiB'\nspill_limit = '4KiB'");
+    let gateway = config.without_record_file().sink("out", &outlet.sink()).start();
+    let mut connection = gateway.connect();
+    wait_until("a full journal", || {
+        (0..100).filter(|_| connection.send(&Request::pixel("{}")).status == 200).count() == 0
+    });
+
+    let refused = gateway.metric(FULL);
+    let application = Application::start(heading, None, &gateway, KEY);
+    wait_until("the SDK to be refused", || gateway.metric(FULL) > refused);
+    outlet.set_up(true);
+    assert_eq!(application.finish(), (true, String::new()));
+
+    wait_until("room for a last record", || connection.send(&Request::get("/t.gif?last")).status == 200);
+    let mut records = Vec::new();
+    wait_until("the last record", || {
+        records.extend(outlet.tail.records());
+        records.last().is_some_and(|record| record["params"]["last"] == "")
+    });
+    records.retain(|record| record["topic"] != "beacon");
+    assert_each_event_came_once(heading, &records);
+}
+
+fn reports_a_wrong_key_and_does_not_retry(heading: &str) {
+    let mut gateway = config().start();
+    let (_, output) = Application::start(heading, None, &gateway, "not-listed").finish();
+    assert!(output.contains("401"), "{output}");
+    gateway.assert_refusals("wrong_key", 1);
+    gateway.assert_no_records();
+}
+
+macro_rules! tests {
+    ($($name:ident: $body:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs Python, Node and the SDKs"]
+        fn $name() {
+            $body
+        }
+    )*};
+}
+
+tests! {
+    snowplow_for_python_delivers: delivers("Snowplow for Python", None, "POST", None);
+    snowplow_for_python_delivers_by_pixel: delivers("Snowplow for Python", Some(("post", "get")), "GET", None);
+    snowplow_for_python_delivers_after_a_503: delivers_after_a_503("Snowplow for Python");
+
+    snowplow_for_node_delivers: delivers("Snowplow for Node", None, "POST", None);
+    snowplow_for_node_delivers_by_pixel: delivers("Snowplow for Node", Some(("post", "get")), "GET", None);
+    snowplow_for_node_delivers_after_a_503: delivers_after_a_503("Snowplow for Node");
+
+    segment_for_python_delivers_with_gzip: delivers("Segment for Python", None, "POST", Some("gzip"));
+    segment_for_python_delivers_without_gzip: delivers("Segment for Python", Some(("True", "False")), "POST", None);
+    segment_for_python_delivers_after_a_503: delivers_after_a_503("Segment for Python");
+    segment_for_python_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("Segment for Python");
+
+    segment_for_node_delivers: delivers("Segment for Node", None, "POST", None);
+    segment_for_node_delivers_after_a_503: delivers_after_a_503("Segment for Node");
+    segment_for_node_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("Segment for Node");
+
+    posthog_for_python_delivers_with_gzip: delivers("PostHog for Python", None, "POST", Some("gzip"));
+    posthog_for_python_delivers_without_gzip: delivers("PostHog for Python", Some(("gzip", "none")), "POST", None);
+    posthog_for_python_delivers_after_a_503: delivers_after_a_503("PostHog for Python");
+    posthog_for_python_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("PostHog for Python");
+
+    posthog_for_node_delivers_with_gzip: delivers("PostHog for Node", None, "POST", Some("gzip"));
+    posthog_for_node_delivers_without_gzip: delivers("PostHog for Node", Some(("gzip", "none")), "POST", None);
+    posthog_for_node_delivers_after_a_503: delivers_after_a_503("PostHog for Node");
+    posthog_for_node_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("PostHog for Node");
+
+    sensors_for_python_delivers: delivers("Sensors for Python", None, "POST", None);
+    sensors_for_python_delivers_after_a_503: delivers_after_a_503("Sensors for Python");
+    sensors_for_python_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("Sensors for Python");
+}
