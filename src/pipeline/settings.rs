@@ -217,6 +217,7 @@ impl Settings {
             "write_keys",
             "needs a `dialect` whose SDKs send a key",
         )?;
+        Invalid::unless(written.len() <= Keys::MAX_LISTED, "write_keys", "holds more than 10,000 keys")?;
         written.iter().for_each(|key| keys.add(key.as_bytes()));
         let is_usable = !keys.is_empty() && written.iter().all(|key| !key.is_empty());
         Invalid::unless(is_usable, "write_keys", "needs at least one key, and none that is empty")?;

@@ -70,9 +70,6 @@ impl Dialect {
     /// Returns whether `text` held a key. In broken text, all that looks like one is taken for one.
     fn hide_keys(&self, text: &mut [u8], is_broken: bool, keys: &mut Keys, listed: &Keys) -> bool {
         let mut held_key = false;
-        if is_broken {
-            keys.add_those_in(listed, text);
-        }
         self.each_named_value(text, |value| {
             // A key that was cut short is not a wrong one.
             if is_broken && (listed.is_empty() || listed.has(value)) {

@@ -16,40 +16,46 @@ const MIN_SOUGHT: usize = 8;
 const MAX_SOUGHT: usize = 8;
 
 #[derive(Clone, Default)]
-pub struct Keys(BTreeSet<Vec<u8>>);
+pub struct Keys {
+    all: BTreeSet<Vec<u8>>,
+    /// Those that are hidden wherever they occur. Only ASCII, so that no character is overwritten in part.
+    sought: Vec<Vec<u8>>,
+}
 
 impl Keys {
+    /// A request that gives more is not accepted by any list, so the rest need not be remembered.
+    pub const MAX_LISTED: usize = 10_000;
+
     pub fn add(&mut self, key: &[u8]) {
-        if !key.is_empty() && !self.has(key) {
-            self.0.insert(key.to_vec());
+        if key.is_empty() || self.has(key) || self.all.len() > Self::MAX_LISTED {
+            return;
+        }
+        self.all.insert(key.to_vec());
+        if key.len() >= MIN_SOUGHT && key.is_ascii() && self.sought.len() < MAX_SOUGHT {
+            self.sought.push(key.to_vec());
         }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.all.is_empty()
     }
 
     /// An overwritten key counts as known, and adds nothing: a request that a script edits is decoded again.
     pub(super) fn has(&self, key: &[u8]) -> bool {
-        self.0.contains(key) || !key.is_empty() && key.iter().all(|&byte| byte == HIDDEN)
+        self.all.contains(key) || !key.is_empty() && key.iter().all(|&byte| byte == HIDDEN)
     }
 
     /// Whether there is a key, and none that is not listed. Without a list, anything passes.
     pub(super) fn pass(&self, listed: &Self) -> bool {
-        listed.is_empty() || !self.is_empty() && self.0.is_subset(&listed.0)
-    }
-
-    /// Only ASCII, so that no character is overwritten in part.
-    fn sought(&self) -> impl Iterator<Item = &[u8]> {
-        self.0.iter().map(Vec::as_slice).filter(|key| key.len() >= MIN_SOUGHT && key.is_ascii()).take(MAX_SOUGHT)
+        listed.is_empty() || !self.is_empty() && self.all.is_subset(&listed.all)
     }
 
     pub fn occur_in(&self, text: &[u8]) -> bool {
-        self.sought().any(|key| memmem::find(text, key).is_some())
+        self.sought.iter().any(|key| memmem::find(text, key).is_some())
     }
 
     pub fn hide(&self, text: &mut [u8]) {
-        for key in self.sought() {
+        for key in &self.sought {
             let mut from = 0;
             while let Some(at) = memmem::find(&text[from..], key) {
                 from += at + key.len();
@@ -76,12 +82,6 @@ impl Keys {
                 _ => end + 1,
             };
         }
-    }
-
-    /// Adds those of `others` that occur in `text`.
-    pub(super) fn add_those_in(&mut self, others: &Self, text: &[u8]) {
-        let found = others.0.iter().filter(|key| key.len() >= MIN_SOUGHT && memmem::find(text, key).is_some());
-        self.0.extend(found.cloned());
     }
 }
 

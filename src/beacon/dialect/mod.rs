@@ -3,6 +3,8 @@
 mod decode;
 mod keys;
 mod posthog;
+#[cfg(test)]
+mod properties;
 mod segment;
 mod sensors;
 mod snowplow;

@@ -107,6 +107,12 @@ fn a_rejected_record_keeps_all_but_the_key() {
     }
 }
 
+/// Looks for the key, for its base64 at each alignment, and for gzip, which in `requests` always holds it.
+fn reveals_key(text: &str) -> bool {
+    let encoded = [0, 1, 2].map(|skipped| base64(&KEY[skipped..skipped + 15]));
+    encoded.iter().map(String::as_str).chain([KEY, "H4sI", "\\x1F"]).any(|form| text.contains(form))
+}
+
 #[test]
 fn format_lines_and_scripts_never_see_a_key() {
     let format = "$request $uri $args $remote_user $http_authorization $http_cookie $request_body $beacongate_event";
@@ -117,17 +123,16 @@ fn format_lines_and_scripts_never_see_a_key() {
     for request in requests(KEY) {
         assert_eq!(gateway.send(&request.header("Cookie", format!("ph_{KEY}_posthog=1"))).status, 200);
         let line = lines.next_lines(1).remove(0);
-        // `ey` starts the base64 of an object, and `H4sI` or `\x1F` its gzip.
-        let held_key = line.contains("***\\x22") || line.contains("%2A");
-        assert!(!held_key || !["=ey", "H4sI", "\\x1F"].iter().any(|start| line.contains(start)), "{line}");
-        assert!(![KEY, "Basic", "Bearer"].iter().any(|text| line.contains(text)), "{line}");
+        assert!(!reveals_key(&line), "{line}");
         assert!(line.contains("ph_***"), "{line}");
     }
     assert_eq!(gateway.send(&Request::get(&format!("/d/array/{KEY}/config"))).status, 200);
     assert_eq!(gateway.logged("saw GET /d/array/*/config"), 1);
-    requests("not-listed").iter().for_each(|request| assert_eq!(gateway.send(request).status, 401));
-    assert_eq!([gateway.logged(KEY), gateway.logged("not-listed")], [0, 0]);
-    assert_eq!([gateway.logged("H4sI"), gateway.logged("GET /d/sa.gif?data=ey")], [0, 0]);
+    for request in requests(&format!("{KEY}-not-listed")) {
+        assert_eq!(gateway.send(&request).status, 401);
+    }
+    let log = gateway.log_lines("").join("\n");
+    assert!(!reveals_key(&log), "{log}");
 }
 
 #[test]

@@ -1,0 +1,74 @@
+//! However an SDK's request is damaged, decoding it gives valid JSON that does not hold its key.
+
+use std::io::Write;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
+use serde::de::IgnoredAny;
+
+use super::{ALL, Keys};
+use crate::beacon::{Input, Limits};
+
+const KEY: &str = "phc_4fJq9ZkT2mXw7RbV";
+const LIMITS: Limits = Limits { max_inflated: 1 << 20, max_events: 100, max_depth: 20 };
+const PAYLOAD: &str = r#"{"writeKey":"KEY","api_key":"KEY","batch":[{"token":"KEY","a":"é\u00e9KEY"},["KEY"],
+    {"properties":{"token":"KEY","distinct_id":1},"KEY":{}}],"data":[{}]} {"token":"KEY"}"#;
+
+fn damage(mut bytes: Vec<u8>, edits: &[(Index, Option<u8>)]) -> Vec<u8> {
+    for (place, byte) in edits {
+        let at = place.index(bytes.len());
+        match byte {
+            Some(byte) => bytes[at] = *byte,
+            None => bytes.truncate(at + 1),
+        }
+    }
+    bytes
+}
+
+fn edits() -> impl Strategy<Value = Vec<(Index, Option<u8>)>> {
+    let byte = prop_oneof![any::<u8>(), select(&b"\"\\{}[],:=&% "[..])];
+    prop::collection::vec((any::<Index>(), prop::option::of(byte)), 0..2)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn damage_gives_valid_json_without_the_key(
+        (dialect, is_gzip, is_form) in (1..ALL.len(), any::<bool>(), any::<bool>()),
+        (inner, outer) in (edits(), edits()),
+    ) {
+        let mut body = damage(PAYLOAD.replace("KEY", KEY).into(), &inner);
+        if is_gzip {
+            let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&body).unwrap();
+            body = encoder.finish().unwrap();
+        }
+        if is_form {
+            body = format!("data={}", BASE64_STANDARD.encode(body)).into();
+        }
+        let mut keys = Keys::default();
+        keys.add(KEY.as_bytes());
+        let input = Input { query: b"", body: &damage(body, &outer), deflate: false };
+        let mut decoded = ALL[dialect].decode(input, LIMITS, keys.clone(), &Keys::default()).unwrap();
+
+        prop_assert!(!keys.occur_in(&decoded.body.unwrap_or_default()));
+        for event in &mut decoded.batch.events {
+            (ALL[dialect].visitor)(event, &decoded.batch.text);
+            for json in [&event.json, &event.common].map(|range| &decoded.batch.text[range.clone()]) {
+                prop_assert!(json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok());
+                prop_assert!(!keys.occur_in(json), "{}", json.escape_ascii());
+            }
+            if let Some(rejection) = &mut event.rejection {
+                rejection.edit_raw(|raw| assert!(!keys.occur_in(raw), "{}", raw.escape_ascii()));
+            }
+        }
+    }
+}
