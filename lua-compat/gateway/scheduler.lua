@@ -167,6 +167,8 @@ end
 function scheduler.reclaim(id)
     local task = tasks[id]
     if task then task.entry, task.running, task.waits, task.ready, task.threads = nil, nil, nil, nil, nil end
+    -- The FFI keeps alive the last coroutine that used it, and with it all that its stack holds.
+    native.now()
     collectgarbage()
     return DONE
 end
