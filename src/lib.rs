@@ -25,7 +25,9 @@ mod request;
 
 mod account;
 mod channel;
+mod logging;
 mod metrics;
+mod tail;
 mod units;
 mod unread;
 

@@ -1,56 +1,138 @@
-//! The admin listener: health and metrics.
+//! The admin listener: health, metrics, status, the tail and the live page. It has a thread of its own, so that no
+//! viewer holds up the accepting of clients.
+
+mod access;
+mod status;
+mod tail;
 
 use std::convert::Infallible;
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
+use std::{io, net, thread};
 
+use bytes::Bytes;
+use http_body_util::combinators::UnsyncBoxBody;
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
-use hyper::header::{CONTENT_TYPE, HeaderValue};
+use hyper::header::{self, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Request, Response, StatusCode};
+use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use serde::Deserialize;
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
+use tokio::task::{LocalSet, spawn_local};
 
-use crate::metrics;
+pub use access::Settings;
 
-const MAX_CONNECTIONS: usize = 64;
+use crate::{metrics, php};
+use status::Monitor;
 
-/// `[admin]`
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Settings {
-    #[serde(deserialize_with = "crate::units::addresses")]
-    pub listen: Vec<SocketAddr>,
+const MAX_CONNECTIONS: usize = 256;
+const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
+/// A peer that reads nothing for this long is dropped, so that it does not keep one of the places.
+const SEND_TIMEOUT: Duration = Duration::from_secs(60);
+const TEXT: &str = "text/plain; charset=utf-8";
+/// Whatever a client's text holds, the page can run and load nothing but its own files.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+type Response = hyper::Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+/// Dropping it closes the listeners and their connections.
+pub struct Admin {
+    monitor: Arc<Monitor>,
+    _running: oneshot::Sender<()>,
 }
 
-pub async fn serve(listener: TcpListener) {
+impl Admin {
+    pub fn start(
+        settings: Settings,
+        listeners: Vec<net::TcpListener>,
+        pools: &[&'static php::Pool],
+    ) -> io::Result<Self> {
+        let (monitor, (running, stopped)) = (Arc::new(Monitor::new(pools)), oneshot::channel());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let listeners = {
+            let _inside = runtime.enter();
+            listeners.into_iter().map(TcpListener::from_std).collect::<io::Result<Vec<_>>>()?
+        };
+        let shared = Arc::new((settings, monitor.clone()));
+        thread::Builder::new().name("admin".into()).spawn(move || {
+            let tasks = LocalSet::new();
+            listeners.into_iter().for_each(|listener| drop(tasks.spawn_local(serve(listener, shared.clone()))));
+            let _ = tasks.block_on(&runtime, stopped);
+        })?;
+        Ok(Self { monitor, _running: running })
+    }
+
+    /// Makes `/readyz` fail.
+    pub fn announce_stop(&self) {
+        self.monitor.is_stopping.store(true, Relaxed);
+    }
+}
+
+async fn serve(listener: TcpListener, shared: Arc<(Settings, Arc<Monitor>)>) {
     let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(place) = places.clone().acquire_owned().await {
         let Ok((stream, _)) = listener.accept().await else {
             tokio::time::sleep(Duration::from_millis(50)).await;
             continue;
         };
-        let service = service_fn(async |request| Ok::<_, Infallible>(answer(&request)));
-        let connection = http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service);
-        tokio::spawn(async move {
+        let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(SEND_TIMEOUT));
+        let shared = shared.clone();
+        let service =
+            service_fn(move |request| std::future::ready(Ok::<_, Infallible>(answer(&request, &shared.0, &shared.1))));
+        let mut builder = http1::Builder::new();
+        let connection = builder
+            .timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIMEOUT)
+            .serve_connection(TokioIo::new(stream), service);
+        spawn_local(async move {
             let _ = connection.await;
             drop(place);
         });
     }
 }
 
-fn answer(request: &Request<Incoming>) -> Response<String> {
-    let (status, text) = match request.uri().path() {
-        "/healthz" => (StatusCode::OK, "ok\n".into()),
-        "/metrics" => (StatusCode::OK, metrics::exposition()),
-        _ => (StatusCode::NOT_FOUND, "Not found.\n".into()),
+fn answer(request: &Request<Incoming>, settings: &Settings, monitor: &Monitor) -> Response {
+    let ok = |content_type, body: &'static str| whole(StatusCode::OK, content_type, body);
+    let mut response = match (request.uri().path(), settings.admit(request.headers())) {
+        // Load balancers have no token, and these two tell nothing.
+        ("/healthz", _) => ok(TEXT, "ok\n"),
+        ("/readyz", _) => match monitor.measure() {
+            Ok(()) => ok(TEXT, "ready\n"),
+            Err(reason) => whole(StatusCode::SERVICE_UNAVAILABLE, TEXT, format!("{reason}\n")),
+        },
+        (_, Err((status, reason))) => whole(status, TEXT, reason),
+        ("/metrics", _) => {
+            let _ = monitor.measure();
+            whole(StatusCode::OK, "text/plain; version=0.0.4; charset=utf-8", metrics::exposition())
+        }
+        ("/status.json", _) => whole(StatusCode::OK, "application/json", monitor.status().to_string()),
+        ("/tail", _) => tail::answer(request.uri().query().unwrap_or_default()),
+        ("/", _) => ok("text/html; charset=utf-8", include_str!("page/index.html")),
+        ("/page.css", _) => ok("text/css; charset=utf-8", include_str!("page/page.css")),
+        ("/page.js", _) => ok("text/javascript; charset=utf-8", include_str!("page/page.js")),
+        _ => whole(StatusCode::NOT_FOUND, TEXT, "Not found.\n"),
     };
-    let mut response = Response::new(text);
+    let asks_for_token = (response.status() == StatusCode::UNAUTHORIZED)
+        .then_some((header::WWW_AUTHENTICATE, "Basic realm=\"beacongate\""));
+    let guards = [
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+    ];
+    response
+        .headers_mut()
+        .extend(guards.into_iter().chain(asks_for_token).map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
+
+fn whole(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()).boxed_unsync());
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -1,7 +1,10 @@
 //! The subcommands.
 
+mod remote;
 mod replay;
 mod server;
+mod status;
+mod tail;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -9,6 +12,7 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 
 use crate::config::{Config, Source};
+use crate::logging;
 
 /// An analytics beacon gateway. With no command it serves.
 #[derive(Parser)]
@@ -29,6 +33,10 @@ enum Command {
         #[arg(short, long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Show a running gateway's backlog, sinks and pools
+    Status(remote::Arguments),
+    /// Follow a running gateway's records and refusals
+    Tail(tail::Arguments),
     /// Send saved records straight to one sink, each under its own topic
     Replay(replay::Arguments),
     /// The process that the master runs
@@ -49,8 +57,20 @@ struct Serve {
 /// Runs the command line.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).log_internal_errors(false).init();
-    let outcome = match arguments.command.unwrap_or(Command::Serve(arguments.serve)) {
+    let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
+    match &command {
+        Command::Server => {}
+        // If the config is wrong, the server says how.
+        Command::Serve(Serve { config }) => {
+            let settings =
+                Source::read(config.as_deref()).and_then(|source| Config::table::<logging::Settings>(&source, "log"));
+            settings.unwrap_or_default().apply();
+        }
+        _ => logging::Settings::default().apply(),
+    }
+    let outcome = match command {
+        Command::Status(arguments) => status::run(&arguments),
+        Command::Tail(arguments) => tail::run(&arguments),
         Command::Serve(Serve { config }) => crate::master::run(config.as_deref()),
         Command::Server => server::run(),
         Command::Warden { .. } => crate::php::warden::run(),
@@ -63,6 +83,8 @@ pub fn main() -> ExitCode {
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
+        // The reader of the output has seen enough, as `head` does.
+        Err(error) if error.downcast_ref::<remote::OutputClosed>().is_some() => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("beacongate: {error:#}");
             ExitCode::FAILURE

@@ -6,9 +6,8 @@ use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
-use tokio::task::JoinSet;
 
-use crate::admin;
+use crate::admin::Admin;
 use crate::channel::Channel;
 use crate::config::{Config, Source};
 use crate::journal::{Journal, Parting};
@@ -26,11 +25,12 @@ const HANDOVER_SENDING: Duration = Duration::from_secs(1);
 
 struct Running {
     server: Server,
-    admin: JoinSet<()>,
+    admin: Admin,
     pools: Vec<Owner>,
     journal: Journal,
     couriers: Couriers,
     drain_timeout: Duration,
+    stop_delay: Duration,
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -51,6 +51,7 @@ pub async fn run() -> anyhow::Result<()> {
 
 async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let config = Config::parse(&control.receive::<Source>().await?)?;
+    config.log.apply();
     let tls_addresses = config.server.tls.as_ref().map_or(&[][..], |tls| &tls.listen);
     let roles =
         [(&config.server.listen[..], false, false), (tls_addresses, false, true), (&config.admin.listen, true, false)];
@@ -59,9 +60,15 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
         .flat_map(|&(all, is_admin, is_tls)| all.iter().map(move |&address| Listen { address, is_admin, is_tls }));
     let listens: Vec<_> = listens.collect();
     let (account, drain_timeout) = (config.account, config.server.drain_timeout);
+    let stop_delay = config.admin.stop_delay;
     let folders = vec![config.journal.memory_dir.clone(), config.journal.spill_dir.clone()];
     let home = Home { folders, user: account.user, group: account.group };
-    let needs = Needs { listeners: listens.clone(), backlog: config.server.backlog, home, drain_timeout };
+    let needs = Needs {
+        listeners: listens.clone(),
+        backlog: config.server.backlog,
+        home,
+        drain_timeout: drain_timeout + stop_delay,
+    };
     control.send(&FromServer::Needs(needs)).await?;
     let mut listeners = Vec::new();
     for listen in listens {
@@ -69,7 +76,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     }
     // Before root is dropped, because a pool may have a user of its own.
     let mut pools = Vec::new();
-    for pool in config.pools {
+    for pool in config.pools.iter().copied() {
         pools.extend(Owner::start(pool).await?);
     }
     account.assume()?;
@@ -80,15 +87,16 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
         Journal::open(config.journal, config.server.workers, subscriptions).context("cannot open the journal")?;
     journal.new_cursors().try_for_each(|cursor| couriers.deliver(cursor))?;
 
-    let (server, mut admin) = (Server::start(config.server, config.site, writers)?, JoinSet::new());
+    let (server, mut for_admin) = (Server::start(config.server, config.site, writers)?, Vec::new());
     for (listen, listener) in listeners {
         if listen.is_admin {
-            admin.spawn(admin::serve(listener.try_into()?));
+            for_admin.push(listener);
         } else {
             server.listen(listener, listen.is_tls)?;
         }
     }
-    Ok(Running { server, admin, pools, journal, couriers, drain_timeout })
+    let admin = Admin::start(config.admin, for_admin, &config.pools)?;
+    Ok(Running { server, admin, pools, journal, couriers, drain_timeout, stop_delay })
 }
 
 impl Running {
@@ -121,7 +129,11 @@ impl Running {
     }
 
     async fn stop(self, mut parting: Parting, signals: &mut Signals) -> anyhow::Result<()> {
-        let Self { server, admin, pools, journal, mut couriers, drain_timeout } = self;
+        let Self { server, admin, pools, journal, mut couriers, drain_timeout, stop_delay } = self;
+        if matches!(parting, Parting::Stop) {
+            admin.announce_stop();
+            tokio::time::sleep(stop_delay).await;
+        }
         drop(admin);
         let drained_by = Instant::now() + drain_timeout;
         server.drain().await;

@@ -26,6 +26,13 @@ impl<'a> Document<'a> {
         Ok(Self { source, root: Spanned::new(table.span(), DeValue::Table(table.into_inner())) })
     }
 
+    /// Forgets all but one table.
+    pub fn keep_only(&mut self, name: &str) {
+        if let DeValue::Table(table) = self.root.get_mut() {
+            *table = std::mem::take(table).into_iter().filter(|(key, _)| key.get_ref() == name).collect();
+        }
+    }
+
     pub fn expand_environment(&mut self) -> Result<(), Invalid> {
         expand("", &mut self.root)
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use source::Source;
 
@@ -18,13 +18,14 @@ use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::record::Topic;
 use crate::request::Proxies;
 use crate::units::Invalid;
-use crate::{admin, journal, lua, php, server, sink};
+use crate::{admin, journal, logging, lua, php, server, sink};
 use document::Document;
 
 pub struct Config {
     pub account: Account,
     pub server: server::Settings,
     pub admin: admin::Settings,
+    pub log: logging::Settings,
     pub journal: journal::Settings,
     pub site: Site,
     pub pools: Vec<&'static php::Pool>,
@@ -36,6 +37,7 @@ pub struct Config {
 struct Tables {
     server: server::Settings,
     admin: admin::Settings,
+    log: logging::Settings,
     identity: identity::Settings,
     privacy: privacy::Settings,
     journal: journal::Settings,
@@ -56,11 +58,20 @@ impl Config {
             .map_err(|invalid| document.explain(&invalid))
     }
 
+    /// Reads one table, for a process that has no use for the rest, or no right to the files that it names.
+    pub fn table<T: Default + DeserializeOwned>(source: &Source, name: &str) -> anyhow::Result<T> {
+        let mut document = Document::parse(source)?;
+        document.keep_only(name);
+        let tables = document.expand_environment().and_then(|()| document.read::<BTreeMap<String, T>>("", &[]));
+        Ok(tables.map_err(|invalid| document.explain(&invalid))?.remove(name).unwrap_or_default())
+    }
+
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
-        let Tables { mut server, admin, identity, privacy, mut journal, lua, route, php, sink } =
+        let Tables { mut server, admin, log, identity, privacy, mut journal, lua, route, php, sink } =
             document.read("", &[])?;
         let folder = source.folder();
         server.resolve(&folder).map_err(|invalid| invalid.under("server"))?;
+        admin.validate().map_err(|invalid| invalid.under("admin"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
 
         let account = Account::current()
@@ -107,7 +118,7 @@ impl Config {
             body_timeout: server.body_timeout,
             program,
         };
-        Ok(Self { account, server, admin, journal, site, pools: pools.into_values().collect(), sinks })
+        Ok(Self { account, server, admin, log, journal, site, pools: pools.into_values().collect(), sinks })
     }
 }
 

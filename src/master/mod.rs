@@ -17,6 +17,7 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use sd_notify::NotifyState;
 use tokio::time::{Instant, sleep_until, timeout};
 
 pub use signals::{Signal, Signals};
@@ -64,6 +65,7 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
     started?;
     if !is_stopping {
         tracing::info!("ready");
+        notify(NotifyState::Ready);
         master.supervise(&mut signals).await?;
     }
     master.stop().await
@@ -103,7 +105,10 @@ impl Master {
 
     async fn start_server(&mut self) {
         if self.old.is_none() && std::mem::take(&mut self.wants_reload) {
-            match self.reload().await {
+            let _ = NotifyState::monotonic_usec_now().map(|now| sd_notify::notify(&[NotifyState::Reloading, now]));
+            let reloaded = self.reload().await;
+            notify(NotifyState::Ready);
+            match reloaded {
                 Ok(()) => tracing::info!("reloaded"),
                 Err(error) => tracing::error!("reload failed: {error:#}"),
             }
@@ -150,6 +155,7 @@ impl Master {
 
     async fn stop(mut self) -> anyhow::Result<()> {
         tracing::info!("draining");
+        notify(NotifyState::Stopping);
         // Only a server moves the journal to disk, so one that has died is replaced even now.
         let replaced = if self.current.is_none() { self.start_from_source().await } else { Ok(()) };
         self.holdings.keep(Vec::new());
@@ -166,6 +172,11 @@ impl Master {
         tracing::info!("stopped");
         Ok(())
     }
+}
+
+/// Tells systemd, if that is what runs the gateway.
+fn notify(state: NotifyState) {
+    let _ = sd_notify::notify(&[state]);
 }
 
 /// Runs a start, and tells whether a stop came meanwhile. A server takes requests just before it reports ready, so

@@ -1,5 +1,6 @@
 //! Counters and gauges. Each thread registers cells of its own, and a read sums those of one series.
 
+pub mod latency;
 mod rate_log;
 mod throttle;
 
@@ -14,7 +15,7 @@ pub use throttle::Throttle;
 /// A metric's name (without the `beacongate_` prefix) and meaning. Counters end in `_total`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Metric {
-    name: &'static str,
+    pub name: &'static str,
     help: &'static str,
 }
 
@@ -24,11 +25,12 @@ pub struct Metric {
 struct Padded(AtomicI64);
 
 /// One thread's share of a series.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Tally(Arc<Padded>);
 
-type Series = BTreeMap<String, Vec<Tally>>;
-static REGISTRY: Mutex<BTreeMap<Metric, Series>> = Mutex::new(BTreeMap::new());
+/// A label's name and value, or two empty strings.
+pub type Label = (&'static str, String);
+static REGISTRY: Mutex<BTreeMap<Metric, BTreeMap<Label, Vec<Tally>>>> = Mutex::new(BTreeMap::new());
 
 impl Metric {
     pub const fn new(name: &'static str, help: &'static str) -> Self {
@@ -36,17 +38,13 @@ impl Metric {
     }
 
     pub fn tally(self) -> Tally {
-        self.register(String::new())
+        self.labelled("", "")
     }
 
     /// `value` comes from the code or the config, never from a client, and needs no escaping.
-    pub fn labelled(self, label: &str, value: &str) -> Tally {
-        self.register(format!("{{{label}=\"{value}\"}}"))
-    }
-
-    fn register(self, labels: String) -> Tally {
+    pub fn labelled(self, label: &'static str, value: &str) -> Tally {
         let tally = Tally(Arc::default());
-        REGISTRY.lock().unwrap().entry(self).or_default().entry(labels).or_default().push(tally.clone());
+        REGISTRY.lock().unwrap().entry(self).or_default().entry((label, value.into())).or_default().push(tally.clone());
         tally
     }
 }
@@ -65,15 +63,22 @@ impl Tally {
     }
 }
 
+/// Every metric's series and their values.
+pub fn read() -> Vec<(Metric, Vec<(Label, i64)>)> {
+    let sum = |(label, tallies): (&Label, &Vec<Tally>)| (label.clone(), tallies.iter().map(Tally::get).sum());
+    REGISTRY.lock().unwrap().iter().map(|(metric, series)| (*metric, series.iter().map(sum).collect())).collect()
+}
+
 /// Every series, in Prometheus's text format.
 pub fn exposition() -> String {
     let mut text = String::new();
-    for (Metric { name, help }, series) in &*REGISTRY.lock().unwrap() {
+    for (Metric { name, help }, series) in read() {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let _ = writeln!(text, "# HELP beacongate_{name} {help}\n# TYPE beacongate_{name} {kind}");
-        for (labels, tallies) in series {
-            let _ = writeln!(text, "beacongate_{name}{labels} {}", tallies.iter().map(Tally::get).sum::<i64>());
+        for ((label, label_value), value) in series {
+            let label = if label.is_empty() { String::new() } else { format!("{{{label}=\"{label_value}\"}}") };
+            let _ = writeln!(text, "beacongate_{name}{label} {value}");
         }
     }
-    text
+    text + &latency::exposition()
 }

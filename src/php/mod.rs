@@ -7,6 +7,7 @@ mod call;
 mod fastcgi;
 mod files;
 mod head;
+mod meter;
 mod output;
 mod pool;
 mod script;
@@ -25,6 +26,7 @@ use hyper::header::{HeaderValue, LOCATION};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tokio::net::{TcpStream, UnixStream};
 
+pub use meter::Meter;
 pub use pool::Owner;
 pub use settings::Written as Settings;
 

@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 
 use super::gzip::Gzip;
 use super::sdk::Call;
-use super::{Route, Worker, body_filter, header_filter, log};
+use super::{Route, Worker, account, body_filter, header_filter, log};
 use crate::beacon::Batch;
 use crate::beacon::identity::Identity;
 use crate::lua::{Context, Scope};
@@ -239,7 +239,7 @@ impl Drop for Exchange {
             let _ = catch_unwind(AssertUnwindSafe(|| log::run(self)));
         }
         if self.request.depth == 0 {
-            self.worker.count(self.reply.status, self.refusal);
+            account::run(self);
         }
         self.worker.in_flight.set(self.worker.in_flight.get() - 1);
     }

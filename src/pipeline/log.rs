@@ -11,8 +11,9 @@ use crate::beacon::privacy::Consent;
 use crate::beacon::{self, Batch};
 use crate::journal;
 use crate::lua::{Outbox, Template};
-use crate::record::{Access, Envelope, Fault, Record, Rejection};
+use crate::record::{self, Access, Envelope, Fault, Record, Rejection};
 use crate::request::Refusal;
+use crate::tail::Kind;
 
 /// What nginx logs for a client that left.
 const CLIENT_CLOSED: u16 = 499;
@@ -164,7 +165,12 @@ fn write_records(
     let time = request.time.as_millisecond();
     let fill = |commit: &mut journal::Commit| {
         for record in records() {
-            frame.pieces(&record, |pieces| commit.push(record.topic, key(exchange, &record), time, pieces));
+            let kind =
+                if matches!(record.content, record::Content::Rejected(_)) { Kind::Rejected } else { Kind::Accepted };
+            frame.pieces(&record, |pieces| {
+                commit.push(record.topic, key(exchange, &record), time, pieces);
+                worker.tap.borrow_mut().offer(kind, time, record.topic, pieces);
+            });
         }
     };
     worker.store(size, fill, outbox, time)?;

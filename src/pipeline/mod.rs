@@ -1,6 +1,7 @@
 //! The life of a request: a route is chosen, and the phases run in order.
 
 mod access;
+mod account;
 mod body_filter;
 mod content;
 mod exchange;

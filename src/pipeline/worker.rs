@@ -11,9 +11,11 @@ use crate::beacon::identity::{self, Cookies};
 use crate::beacon::{Batch, privacy};
 use crate::journal::{Commit, Full, Writer};
 use crate::lua::{Outbox, Program, Runtime};
+use crate::metrics::latency::Latency;
 use crate::metrics::{Metric, Tally, Throttle};
 use crate::record::{Fault, Frame};
 use crate::request::{Buffers, Proxies, Refusal};
+use crate::tail::{Kind, Tap};
 
 const REQUESTS: Metric = Metric::new("requests_total", "Requests, by the class of their status.");
 const REFUSED: Metric = Metric::new("requests_refused_total", "Requests that the gateway turned down, by reason.");
@@ -44,6 +46,8 @@ pub struct Worker {
     pub(super) cookies: Cookies,
     pub(super) frame: RefCell<Frame>,
     pub(super) opted_out: Tally,
+    pub(super) tap: RefCell<Tap>,
+    pub(super) latency: Latency,
     requests: [Tally; 5],
     refused: Vec<Tally>,
     accepted: Tally,
@@ -63,6 +67,8 @@ impl Worker {
             frame: RefCell::default(),
             requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| REQUESTS.labelled("status", class)),
             refused: Refusal::ALL.iter().map(|refusal| REFUSED.labelled("reason", refusal.label())).collect(),
+            tap: RefCell::default(),
+            latency: Latency::register(),
             opted_out: OPTED_OUT.tally(),
             accepted: ACCEPTED.tally(),
             rejected: Fault::ALL.map(|fault| REJECTED.labelled("reason", fault.code())),
@@ -95,7 +101,10 @@ impl Worker {
         }
         let committed = self.writer.borrow_mut().commit(size, |commit| {
             fill(commit);
-            outbox.entries(time).for_each(|entry| commit.push(entry.topic, entry.key, time, &[entry.payload]));
+            for entry in outbox.entries(time) {
+                commit.push(entry.topic, entry.key, time, &[entry.payload]);
+                self.tap.borrow_mut().offer(Kind::Accepted, time, entry.topic, &[entry.payload]);
+            }
         });
         if let Err(full) = committed {
             static LOG: Throttle = Throttle::new();

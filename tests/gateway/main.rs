@@ -3,10 +3,12 @@
 mod harness;
 
 mod addresses;
+mod admin;
 mod as_root;
 mod backlog;
 mod bodies;
 mod check;
+mod commands;
 mod cookies;
 mod cors;
 mod crashes;

@@ -182,6 +182,10 @@ impl Gateway {
         self.connect().send(request)
     }
 
+    pub fn admin_address(&self) -> SocketAddr {
+        self.admin
+    }
+
     #[track_caller]
     pub fn admin(&self, path: &str) -> Reply {
         Connection::open(self.admin).unwrap().send(&Request::get(path).host(&self.admin.to_string()))

@@ -1,0 +1,80 @@
+//! Whether the gateway is ready, and its metrics arranged as `/status.json`.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+use serde_json::{Value, json};
+
+use crate::metrics::{self, Metric, Tally, latency};
+use crate::php;
+
+const READY: Metric = Metric::new("ready", "Whether /readyz succeeds.");
+
+pub struct Monitor {
+    pub is_stopping: AtomicBool,
+    started: Instant,
+    /// With its links resolved, as it was when the server started.
+    binary: String,
+    pools: Vec<php::Meter>,
+    ready: Tally,
+}
+
+impl Monitor {
+    pub fn new(pools: &[&'static php::Pool]) -> Self {
+        Self {
+            is_stopping: AtomicBool::new(false),
+            started: Instant::now(),
+            binary: std::env::current_exe().unwrap_or_default().to_string_lossy().into(),
+            pools: pools.iter().copied().filter_map(php::Meter::new).collect(),
+            ready: READY.tally(),
+        }
+    }
+
+    /// Brings up to date the metrics that are only read on demand. The error says why the gateway is not ready.
+    pub fn measure(&self) -> Result<(), &'static str> {
+        self.pools.iter().for_each(php::Meter::measure);
+        let all = metrics::read();
+        let figure =
+            |name: &str| all.iter().find(|(metric, _)| metric.name == name).map_or(0, |(_, series)| series[0].1);
+        let is_over = |tier: &str, percent: i64| {
+            figure(&format!("journal_{tier}_bytes")) * 100 > figure(&format!("journal_{tier}_limit_bytes")) * percent
+        };
+        // Memory stays near half full while the spill has room, and at three quarters takes only small commits.
+        let readiness = match () {
+            () if self.is_stopping.load(Relaxed) => Err("stopping"),
+            () if is_over("spill", 90) => Err("the journal is near spill_limit"),
+            () if is_over("memory", 70) => Err("the journal is near memory_limit"),
+            () => Ok(()),
+        };
+        self.ready.set(readiness.is_ok().into());
+        readiness
+    }
+
+    pub fn status(&self) -> Value {
+        let readiness = self.measure();
+        let mut status = json!({"sinks": {}, "pools": {}});
+        for (metric, series) in metrics::read() {
+            for ((label, name), value) in series {
+                *match label {
+                    "" => &mut status[metric.name],
+                    "sink" => &mut status["sinks"][name][metric.name.trim_start_matches("sink_")],
+                    "pool" => &mut status["pools"][name][metric.name.trim_start_matches("php_")],
+                    _ => &mut status[metric.name][name],
+                } = value.into();
+            }
+        }
+        for (key, value) in [
+            ("version", json!(env!("CARGO_PKG_VERSION"))),
+            ("binary", json!(self.binary)),
+            ("pid", json!(std::process::id())),
+            ("host", json!(rustix::system::uname().nodename().to_string_lossy())),
+            ("uptime_seconds", json!(self.started.elapsed().as_millis() as f64 / 1000.0)),
+            ("ready", json!(readiness.is_ok())),
+            ("not_ready_reason", json!(readiness.err())),
+            ("request_duration_seconds", json!(latency::buckets())),
+        ] {
+            status[key] = value;
+        }
+        status
+    }
+}
