@@ -37,6 +37,7 @@ mod router;
 mod rsyslog;
 mod rsyslog_to_kafka;
 mod scripts;
+mod shipping;
 mod sink_changes;
 mod slow_clients;
 mod syslog_sink;

@@ -1,6 +1,7 @@
 //! Concurrent clients that keep a ledger of the events that got a 200. Each event has a number, `id`.
 
 use std::collections::BTreeSet;
+use std::net::SocketAddr;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -148,9 +149,18 @@ impl Load {
 
     /// Shares the clients among several gateways, as a load balancer does.
     pub fn spread(gateways: &[&Gateway], traffic: Traffic) -> Self {
+        Self::among(&gateways.iter().map(|gateway| gateway.address.clone()).collect::<Vec<_>>(), traffic)
+    }
+
+    /// For a gateway that a service manager runs.
+    pub fn at(address: SocketAddr, traffic: Traffic) -> Self {
+        Self::among(&[Arc::new(Some(address).into())], traffic)
+    }
+
+    fn among(addresses: &[Whereabouts], traffic: Traffic) -> Self {
         let progress = Arc::<Progress>::default();
         let spawn = |client: usize| {
-            let (address, progress) = (gateways[client % gateways.len()].address.clone(), progress.clone());
+            let (address, progress) = (addresses[client % addresses.len()].clone(), progress.clone());
             thread::spawn(move || run_client(&address, traffic, &progress))
         };
         Self { clients: (0..traffic.clients).map(spawn).collect(), progress }

@@ -1,0 +1,178 @@
+//! Installs and upgrades a gateway that runs as a user of its own, by hand and with the playbook.
+
+use std::fs;
+use std::net::TcpListener;
+use std::os::unix::fs::{MetadataExt, symlink};
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use serde_json::{Value, json};
+
+use super::host::Host;
+use super::{attempt, checkout, config_of, edited, package, rooted, run, unpack};
+use crate::harness::{Load, Tail, Traffic, status, tree, wait_until};
+
+#[track_caller]
+fn assert_runs_as(host: &Host, user: &str) {
+    let uid = run(host.command("id").args(["-u", user]));
+    assert_ne!(uid.trim(), "0");
+    assert_eq!(status(host.pid("beacongate"), "Uid").unwrap(), [uid.trim(); 4].join("\t"));
+}
+
+/// When each file and folder was last changed.
+fn stamps(top: &Path) -> Vec<(String, SystemTime)> {
+    let stamp = |path: &Path| (path.display().to_string(), path.symlink_metadata().unwrap().modified().unwrap());
+    tree(top).iter().map(|path| stamp(path)).collect()
+}
+
+#[test]
+#[ignore = "needs root, supervisord, rsyslog, systemd-tmpfiles and logrotate"]
+fn a_tarball_runs_under_supervisord_and_is_upgraded_under_load_with_nothing_lost() {
+    let host = Host::start();
+    let (releases, current) = (host.path("opt/beacongate/releases"), host.path("opt/beacongate/current"));
+    for version in ["1", "2"] {
+        unpack(&package(&host.path("dist"), &["--version", version]), &releases.join(version));
+    }
+    symlink("releases/1", &current).unwrap();
+    let untouched = stamps(&releases);
+
+    let install = |source: &str, dest: &str, edits: &[(&str, &str)]| {
+        let text = fs::read_to_string(current.join("deploy").join(source)).unwrap();
+        fs::write(host.path(dest), edited(&rooted(&text, host.prefix()), edits)).unwrap();
+    };
+    install("tmpfiles/beacongate.conf", "etc/tmpfiles.d/beacongate.conf", &[]);
+    install("rsyslog/beacongate.conf", "etc/rsyslog.d/beacongate.conf", &[("127.0.0.1:9092", &host.brokers())]);
+    install("supervisord/beacongate.conf", "etc/supervisor/conf.d/beacongate.conf", &[]);
+    let reopen = host.supervisorctl("signal HUP rsyslog").join(" ");
+    install("logrotate/beacongate", "etc/logrotate.d/beacongate", &[("/usr/lib/rsyslog/rsyslog-rotate", &reopen)]);
+    let sink = ("#[sink.rsyslog]\n#type = \"syslog\"\n#address", "[sink.rsyslog]\ntype = \"syslog\"\naddress");
+    let config = edited(&rooted(&config_of(&current, host.address, host.admin), host.prefix()), &[sink]);
+    fs::create_dir(host.path("etc/beacongate")).unwrap();
+    fs::write(host.path("etc/beacongate/beacongate.toml"), config).unwrap();
+    run(host.command("useradd").args(["--system", "beacongate"]));
+    run(host.command("systemd-tmpfiles").arg("--create").arg(host.path("etc/tmpfiles.d/beacongate.conf")));
+    host.control("start rsyslog");
+    host.control("update");
+    host.wait_for_release("1");
+    assert_runs_as(&host, "beacongate");
+
+    let (master, load) = (host.pid("beacongate"), Load::at(host.address, Traffic::steady()));
+    load.wait_for_more(2000);
+    symlink("releases/2", current.with_extension("new")).unwrap();
+    fs::rename(current.with_extension("new"), &current).unwrap();
+    host.control("signal HUP beacongate");
+    host.wait_for_release("2");
+    wait_until("the old server to exit", || host.gateway_log().contains("the old server has exited"));
+    let mut logrotate = host.command("logrotate");
+    run(logrotate.args(["--force", "--state=/dev/null"]).arg(host.path("etc/logrotate.d/beacongate")));
+    wait_until("rsyslog to start a new file", || !host.backup().lines().is_empty());
+    load.wait_for_more(2000);
+    let ledger = load.stop();
+    assert_eq!(host.pid("beacongate"), master);
+    host.control("stop beacongate");
+
+    ledger.assert_all_accepted();
+    let (mut rotated, mut backup) = (Tail::new(host.path("var/log/beacongate/backup.jsonl.1")), host.backup());
+    assert_eq!(ledger.wait_for_all(|| [rotated.lines(), backup.lines()].concat()), 0);
+    assert!(host.gateway_log().ends_with(" stopped\n"), "the stop was not a clean one");
+    assert_eq!(stamps(&releases), untouched);
+}
+
+/// Runs the playbook, and returns whether it succeeded and what it printed.
+fn play(host: &Host, tarball: &Path, more: Value) -> (bool, String) {
+    let variables = json!({
+        "ansible_connection": "local",
+        "ansible_python_interpreter": "/usr/bin/python3",
+        "beacongate_prefix": host.prefix(),
+        "beacongate_packages": [],
+        "beacongate_user": "beacongate-trial",
+        "beacongate_rsyslog_restart": host.supervisorctl("restart rsyslog"),
+        "beacongate_kafka_brokers": [host.brokers()],
+        "beacongate_listen": [host.address],
+        "beacongate_admin_listen": host.admin,
+        "beacongate_stop_delay": 0,
+    });
+    let inventory = json!({ "beacongate": { "hosts": { "localhost": variables } } });
+    fs::write(host.path("inventory.json"), inventory.to_string()).unwrap();
+    let mut command = host.command("ansible-playbook");
+    command.arg(checkout("ansible/playbook.yml")).arg("--inventory").arg(host.path("inventory.json"));
+    command.args(["-e", &json!({ "beacongate_tarball": tarball }).to_string(), "-e", &more.to_string()]);
+    command.env("ANSIBLE_HOME", host.path("ansible")).env("ANSIBLE_REMOTE_TMP", host.path("ansible/remote"));
+    attempt(command.env("ANSIBLE_PIPELINING", "1").env("ANSIBLE_NOCOLOR", "1"))
+}
+
+#[track_caller]
+fn assert_play((succeeded, output): (bool, String), should_succeed: bool, text: &str) {
+    assert!(succeeded == should_succeed && output.contains(text), "expected {text:?} in:\n{output}");
+}
+
+/// Light enough to last through several plays.
+fn trickle(host: &Host) -> Load {
+    let load = Load::at(host.address, Traffic { clients: 2, pause: Duration::from_millis(50), ..Traffic::default() });
+    load.wait_for_more(1);
+    load
+}
+
+#[track_caller]
+fn assert_nothing_lost(host: &Host, load: Load) {
+    load.wait_for_more(100);
+    let (ledger, mut backup) = (load.stop(), host.backup());
+    ledger.assert_all_accepted();
+    assert_eq!(ledger.wait_for_all(|| backup.lines()), 0);
+}
+
+#[test]
+#[ignore = "needs root, Ansible, supervisord and rsyslog"]
+fn the_playbook_installs_changes_nothing_the_second_time_and_upgrades_by_reload() {
+    let host = Host::start();
+    let [first, second] = ["1", "2"].map(|version| package(&host.path("dist"), &["--version", version]));
+    let token = json!({ "beacongate_admin_token": "a \"quoted\" token that is long enough" });
+    assert_play(play(&host, &first, json!({})), true, "failed=0");
+    assert_runs_as(&host, "beacongate-trial");
+    assert_eq!(host.path("etc/beacongate/beacongate.toml").metadata().unwrap().mode() & 0o777, 0o640);
+    let daemons = || (host.pid("beacongate"), host.pid("rsyslog"));
+    let (before, server, load) = (daemons(), host.wait_for_release("1"), trickle(&host));
+
+    assert_play(play(&host, &first, json!({})), true, "changed=0");
+    assert_eq!(host.wait_for_release("1"), server);
+
+    // With a new token, only the new server answers the play.
+    assert_play(play(&host, &second, token), true, "rescued=0");
+    let mut ask = host.command(host.path("opt/beacongate/current/bin/beacongate").to_str().unwrap());
+    let answer = run(ask.args(["status", "--json", "--config"]).arg(host.path("etc/beacongate/beacongate.toml")));
+    assert!(answer.contains("/releases/2/bin/beacongate"), "{answer}");
+    assert_eq!(daemons(), before);
+    assert_nothing_lost(&host, load);
+}
+
+#[test]
+#[ignore = "needs root, Ansible, supervisord and rsyslog"]
+fn the_playbook_leaves_the_old_release_serving_when_the_new_one_is_bad() {
+    let host = Host::start();
+    let [first, second] = ["1", "2"].map(|version| package(&host.path("dist"), &["--version", version]));
+    assert_play(play(&host, &first, json!({})), true, "failed=0");
+    let installed = || {
+        let config = fs::read_to_string(host.path("etc/beacongate/beacongate.toml")).unwrap();
+        (host.pid("beacongate"), fs::read_link(host.path("opt/beacongate/current")).unwrap(), config)
+    };
+    let (before, server, load) = (installed(), host.wait_for_release("1"), trickle(&host));
+
+    let misspelt = json!({ "beacongate_extra_config": "[identity]\nvisitor_cooky = 'id'" });
+    assert_play(play(&host, &second, misspelt), false, "visitor_cooky");
+    assert_eq!((installed(), host.wait_for_release("1")), (before.clone(), server));
+
+    // `check` cannot know that a port is taken.
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let clash =
+        json!({ "beacongate_listen": [host.address, taken.local_addr().unwrap()], "beacongate_ready_tries": 2 });
+    assert_play(play(&host, &second, clash), false, "Rolled back to 1.");
+    assert!(host.gateway_log().contains("reload failed: cannot listen on"));
+    host.wait_for_release("1");
+    assert_eq!(installed(), before);
+    assert!(!host.path("opt/beacongate/rollback").exists());
+
+    fs::write(host.path("opt/beacongate/releases/2/tarball.sha256"), "another build's").unwrap();
+    assert_play(play(&host, &second, json!({})), false, "failed_when_result");
+    assert_eq!(installed(), before);
+    assert_nothing_lost(&host, load);
+}
