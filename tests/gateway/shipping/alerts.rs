@@ -30,7 +30,9 @@ fn the_metrics_pass_promtool_and_hold_every_series_that_an_alert_reads() {
 
     let rules = fs::read_to_string(checkout(RULES)).unwrap();
     let names = Regex::new(r"beacongate_\w+(\{.*?\})?").unwrap();
-    let is_exposed = |series: &str| metrics.lines().any(|line| line.strip_prefix(series).is_some_and(|rest| rest.starts_with([' ', '{'])));
+    let is_exposed = |series: &str| {
+        metrics.lines().any(|line| line.strip_prefix(series).is_some_and(|rest| rest.starts_with([' ', '{'])))
+    };
     let absent: Vec<_> = names.find_iter(&rules).map(|name| name.as_str()).filter(|name| !is_exposed(name)).collect();
     assert!(absent.is_empty(), "{absent:?} are not in:\n{metrics}");
 }

@@ -56,7 +56,7 @@ fn a_tarball_runs_under_supervisord_and_is_upgraded_under_load_with_nothing_lost
     host.wait_for_release("1");
     assert_runs_as(&host, "beacongate");
 
-    let (master, load) = (host.pid("beacongate"), Load::at(host.address, Traffic::steady()));
+    let (daemons, load) = (host.daemons(), Load::at(host.address, Traffic::steady()));
     load.wait_for_more(2000);
     symlink("releases/2", current.with_extension("new")).unwrap();
     fs::rename(current.with_extension("new"), &current).unwrap();
@@ -68,7 +68,7 @@ fn a_tarball_runs_under_supervisord_and_is_upgraded_under_load_with_nothing_lost
     wait_until("rsyslog to start a new file", || !host.backup().lines().is_empty());
     load.wait_for_more(2000);
     let ledger = load.stop();
-    assert_eq!(host.pid("beacongate"), master);
+    assert_eq!(host.daemons(), daemons);
     host.control("stop beacongate");
 
     ledger.assert_all_accepted();
@@ -126,12 +126,11 @@ fn assert_nothing_lost(host: &Host, load: Load) {
 fn the_playbook_installs_changes_nothing_the_second_time_and_upgrades_by_reload() {
     let host = Host::start();
     let [first, second] = ["1", "2"].map(|version| package(&host.path("dist"), &["--version", version]));
-    let token = json!({ "beacongate_admin_token": "a \"quoted\" token that is long enough" });
+    let token = json!({ "beacongate_admin_token": r#"a"quoted\token"# });
     assert_play(play(&host, &first, json!({})), true, "failed=0");
     assert_runs_as(&host, "beacongate-trial");
     assert_eq!(host.path("etc/beacongate/beacongate.toml").metadata().unwrap().mode() & 0o777, 0o640);
-    let daemons = || (host.pid("beacongate"), host.pid("rsyslog"));
-    let (before, server, load) = (daemons(), host.wait_for_release("1"), trickle(&host));
+    let (before, server, load) = (host.daemons(), host.wait_for_release("1"), trickle(&host));
 
     assert_play(play(&host, &first, json!({})), true, "changed=0");
     assert_eq!(host.wait_for_release("1"), server);
@@ -141,7 +140,7 @@ fn the_playbook_installs_changes_nothing_the_second_time_and_upgrades_by_reload(
     let mut ask = host.command(host.path("opt/beacongate/current/bin/beacongate").to_str().unwrap());
     let answer = run(ask.args(["status", "--json", "--config"]).arg(host.path("etc/beacongate/beacongate.toml")));
     assert!(answer.contains("/releases/2/bin/beacongate"), "{answer}");
-    assert_eq!(daemons(), before);
+    assert_eq!(host.daemons(), before);
     assert_nothing_lost(&host, load);
 }
 

@@ -103,6 +103,12 @@ impl Host {
         Pid::from_raw(self.control(&format!("pid {name}")).trim().parse().unwrap()).unwrap()
     }
 
+    /// The gateway's master and rsyslog, neither of which an upgrade may restart.
+    #[track_caller]
+    pub fn daemons(&self) -> [Pid; 2] {
+        [self.pid("beacongate"), self.pid("rsyslog")]
+    }
+
     /// Waits until the release of this version is ready, and returns its server's pid.
     #[track_caller]
     pub fn wait_for_release(&self, version: &str) -> u64 {

@@ -3,6 +3,7 @@
 mod alerts;
 mod as_root;
 mod host;
+mod rotation;
 mod tarball;
 
 use std::env;

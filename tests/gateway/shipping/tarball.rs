@@ -70,8 +70,8 @@ fn run_sh_works_through_a_link_from_any_folder_and_keeps_state_outside_the_relea
     let records = Tail::new(tree(&folder.path().join("state/records")).remove(0)).records();
     assert_eq!(records[0]["event"]["id"], 7);
     assert_eq!(tree(&release), files);
-    let (succeeded, output) = attempt(command.args(["--config", "absent.toml"]));
-    assert!(!succeeded && output.contains("absent.toml"), "{output}");
+    let mut refused = Process::spawn("gateway", command.args(["--config", "absent.toml"]), folder.path());
+    assert!(!refused.wait().success() && refused.log().contains("cannot read absent.toml"));
 }
 
 #[test]
