@@ -32,8 +32,8 @@ for _, name in ipairs { "clone", "isarray", "isempty", "nkeys" } do
     table[name] = host.fallback["table." .. name]()
     host.fallback["table." .. name] = function() return table[name] end
 end
--- OpenResty's own settings.
-jit.opt.start("maxtrace=8000", "maxrecord=16000", "minstitch=3", "maxmcode=40960")
+-- OpenResty's own settings, and room for the API's tail calls, which count as turns of a loop.
+jit.opt.start("maxtrace=8000", "maxrecord=16000", "minstitch=3", "maxmcode=40960", "loopunroll=60")
 
 local pool = require "gateway.ngx.pool"
 local timer = require "gateway.ngx.timer"

@@ -16,7 +16,8 @@ local native = {}
 for name, index in pairs(host.natives) do
     native[name] = function(a, b, x, y, z)
         a, b = a or "", b or ""
-        return entry(index, a, #a, b, #b, x or 0, y or 0, z or 0)
+        -- A tail call here would abort traces, until LuaJIT gave up on all these functions at once.
+        return (entry(index, a, #a, b, #b, x or 0, y or 0, z or 0))
     end
 end
 
@@ -27,7 +28,7 @@ end
 
 function native.text(index)
     local start = index > 1 and window.ends[index - 2] or 0
-    return ffi_string(window.bytes + start, window.ends[index - 1] - start)
+    return (ffi_string(window.bytes + start, window.ends[index - 1] - start))
 end
 
 function native.number(index)

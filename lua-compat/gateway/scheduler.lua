@@ -154,12 +154,13 @@ function scheduler.run(id, phase, handler)
     return exit and EXIT or DONE, exit
 end
 
--- Operation 0 is a flush.
+-- Operation 0 is a flush, whose outcome says whether it worked.
 function scheduler.resume(id, operation, outcome)
     local task = tasks[id]
     current.task, current.phase = task, task.phase
     local thread = task.waits[operation]
     task.waits[operation] = nil
+    if operation == 0 then outcome = outcome == 1 end
     return drive(task, thread, outcome)
 end
 

@@ -74,6 +74,7 @@ pub fn read<'a>(form: &'a [u8], payload_names: &[&[u8]], params: &mut Params) ->
 impl Params {
     fn add(&mut self, encoded: &[u8]) -> Option<Range<usize>> {
         let start = self.text.len();
+        self.text.reserve(encoded.len().max(if start == 0 { 128 } else { 0 }));
         percent::decode_into(encoded, &mut self.text);
         str::from_utf8(&self.text[start..]).ok().map(|_| start..self.text.len())
     }

@@ -128,9 +128,13 @@ impl Id {
     /// Takes `value`, unless an earlier cookie was valid or this one is not. Ids from an older system are kept.
     fn offer(&mut self, value: &[u8]) {
         let allowed = |b: u8| b.is_ascii_alphanumeric() | (b == b'.') | (b == b'_') | (b == b'-');
-        let is_valid = value.len() <= MAX_ID && value.iter().fold(true, |all, &byte| all & allowed(byte));
-        if self.length == 0 && is_valid && !is_placeholder(value) {
-            self.bytes[..value.len()].copy_from_slice(value);
+        if self.length > 0 || value.len() > MAX_ID || is_placeholder(value) {
+            return;
+        }
+        // Padded, so that the test is a few vector instructions.
+        self.bytes = [b'0'; MAX_ID];
+        self.bytes[..value.len()].copy_from_slice(value);
+        if self.bytes.iter().fold(true, |all, &byte| all & allowed(byte)) {
             self.length = value.len() as u8;
         }
     }

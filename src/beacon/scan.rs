@@ -127,7 +127,7 @@ impl<'a> Scanner<'a> {
         if depth < self.max_depth { Ok(()) } else { Err(Stop::Refused(Refusal::NestedTooDeep)) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn value(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(), Stop> {
         match self.byte() {
             b'"' => self.string(out),
@@ -139,6 +139,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
+    #[inline(never)]
     fn container<const CLOSE: u8>(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(), Stop> {
         self.check_depth(depth)?;
         self.at += 1;
@@ -198,7 +199,7 @@ impl<'a> Scanner<'a> {
         if count == 0 { Err(Stop::Unexpected) } else { Ok(()) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn string(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
         if !self.take(b'"') {
             return Err(Stop::Unexpected);
@@ -215,6 +216,7 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
+    #[inline(never)]
     fn escape(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
         let start = self.at;
         if self.source.get(start + 1).is_some_and(|byte| b"\"\\/bfnrt".contains(byte)) {
@@ -238,21 +240,56 @@ pub fn code_unit(text: &[u8]) -> Option<u32> {
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
 }
 
-/// How many bytes come before the first quote, backslash or control character. Tests eight at a time.
-#[inline]
+/// How many bytes come before the first quote, backslash or control character.
+#[inline(always)]
 pub fn plain_length(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Sets the top bit of the first byte that is below `bound`. Bytes after that one may be flagged wrongly.
-    let below = |word: u64, bound: u8| word.wrapping_sub(ONES * u64::from(bound)) & !word & (ONES << 7);
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-
     let mut length = 0;
-    while let Some(word) = text[length..].first_chunk().map(|word| u64::from_le_bytes(*word)) {
-        let found = below(word, b' ') | equal(word, b'"') | equal(word, b'\\');
-        if found != 0 {
-            return length + found.trailing_zeros() as usize / 8;
+    while let Some(block) = text[length..].first_chunk() {
+        let special = special_bytes(block);
+        if special != 0 {
+            return length + special.trailing_zeros() as usize;
         }
-        length += 8;
+        length += block.len();
     }
-    length + text[length..].iter().take_while(|&&byte| byte >= b' ' && byte != b'"' && byte != b'\\').count()
+    length + text[length..].iter().take_while(|&&byte| !is_special(byte)).count()
+}
+
+fn is_special(byte: u8) -> bool {
+    byte < b' ' || byte == b'"' || byte == b'\\'
+}
+
+/// A bit for each byte that is special.
+#[cfg(target_arch = "x86_64")]
+#[allow(unsafe_code)]
+#[inline(always)]
+fn special_bytes(block: &[u8; 16]) -> u32 {
+    use std::arch::x86_64::*;
+    // SAFETY: every x86-64 has SSE2, and the load is of the block's sixteen bytes.
+    unsafe {
+        let bytes = _mm_loadu_si128(block.as_ptr().cast());
+        let equal = |byte: u8| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8));
+        let control = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(0x1f)), bytes);
+        _mm_movemask_epi8(_mm_or_si128(control, _mm_or_si128(equal(b'"'), equal(b'\\')))) as u32
+    }
+}
+
+/// A bit for the first byte that is special.
+#[cfg(not(target_arch = "x86_64"))]
+fn special_bytes(block: &[u8; 16]) -> u32 {
+    let is_any = block.iter().fold(false, |any, &byte| any | is_special(byte));
+    if is_any { 1 << block.iter().take_while(|&&byte| !is_special(byte)).count() } else { 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_byte_at_any_place_ends_plain_text_only_if_it_is_special() {
+        for (place, byte) in (0..40).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
+            let mut text = [b'a'; 40];
+            text[place] = byte;
+            assert_eq!(plain_length(&text), if is_special(byte) { place } else { 40 });
+        }
+    }
 }

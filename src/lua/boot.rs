@@ -1,20 +1,21 @@
 //! Loads the API and the config's handlers into a new Lua state.
 
-use mlua::{Function, Lua, Table};
+use mlua::Table;
 
+use super::machine::{Entry, Machine};
 use super::{Program, api, boundary, cjson, modules};
 
 /// The functions that `lua-compat/gateway/boot.lua` returns.
 pub struct Entries {
-    pub run: Function,
-    pub resume: Function,
-    pub reclaim: Function,
-    pub finish: Function,
-    pub tick: Function,
+    pub run: Entry,
+    pub resume: Entry,
+    pub reclaim: Entry,
+    pub finish: Entry,
+    pub tick: Entry,
 }
 
-pub fn boot(lua: &Lua, program: &Program, worker: usize, workers: usize) -> mlua::Result<Entries> {
-    let settings = &program.settings;
+pub fn boot(machine: &Machine, program: &Program, worker: usize, workers: usize) -> mlua::Result<Entries> {
+    let (lua, settings) = (machine.lua, &program.settings);
     let compile = |modules: &[(&str, &str, &str)], table: &Table| {
         modules
             .iter()
@@ -49,12 +50,12 @@ pub fn boot(lua: &Lua, program: &Program, worker: usize, workers: usize) -> mlua
     lua.register_module("gateway.host", host)?;
 
     let entries: Table = lua.load("return require 'gateway.boot'").eval()?;
-    lua.set_memory_limit(settings.max_memory)?;
+    let entry = |name: &str| machine.entry(entries.get(name)?);
     Ok(Entries {
-        run: entries.get("run")?,
-        resume: entries.get("resume")?,
-        reclaim: entries.get("reclaim")?,
-        finish: entries.get("finish")?,
-        tick: entries.get("tick")?,
+        run: entry("run")?,
+        resume: entry("resume")?,
+        reclaim: entry("reclaim")?,
+        finish: entry("finish")?,
+        tick: entry("tick")?,
     })
 }

@@ -146,9 +146,3 @@ unsafe extern "C" fn native(
         number
     })
 }
-
-/// A state with every library, `ffi` and `debug` among them. Scripts are the operator's, and are trusted.
-pub fn new_state() -> mlua::Lua {
-    // SAFETY: nothing in the gateway relies on scripts being confined.
-    unsafe { mlua::Lua::unsafe_new() }
-}

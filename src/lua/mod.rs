@@ -10,6 +10,7 @@ mod boundary;
 mod cjson;
 mod dict;
 mod format;
+mod machine;
 mod modules;
 mod pcre;
 mod runtime;

@@ -7,12 +7,12 @@ use anyhow::anyhow;
 use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use mlua::{Function, IntoLuaMulti, Lua};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::boot::{Entries, boot};
 use super::boundary::{self, Outcome, Results};
+use super::machine::{Entry, Machine};
 use super::watchdog::Watchdog;
 use super::{Context, Handler, Outbox, Phase, Program, Scope, api};
 use crate::metrics::{Metric, RateLog, Tally};
@@ -85,7 +85,7 @@ impl Drop for Task {
         self.waits = None;
         if std::mem::take(&mut self.is_known_to_lua) {
             let runtime = self.runtime;
-            runtime.call(self, None, |entries| &entries.finish, ());
+            runtime.call(self, None, runtime.entries.finish, [0.0; 2]);
             // What filled the memory may have been in `ngx.ctx`.
             if self.error.as_ref().is_some_and(|error| error.contains(NO_MEMORY)) {
                 runtime.reclaim(self);
@@ -101,7 +101,7 @@ pub struct Runtime {
     /// Set when the worker is about to exit, which fires the timers early.
     pub(super) exiting: watch::Sender<bool>,
     pub(super) timers: Cell<usize>,
-    lua: Lua,
+    machine: Machine,
     entries: Entries,
     watchdog: Watchdog,
     last_task: Cell<u32>,
@@ -117,16 +117,17 @@ impl Runtime {
         services: &'static dyn Services,
         (worker, workers): (usize, usize),
     ) -> anyhow::Result<&'static Self> {
-        let lua = boundary::new_state();
-        let entries = boot(&lua, program, worker, workers).map_err(|error| anyhow!("lua: {error}"))?;
+        let machine = Machine::new()?;
+        let entries = boot(&machine, program, worker, workers).map_err(|error| anyhow!("lua: {error}"))?;
+        machine.limit_memory(program.settings.max_memory);
         let runtime: &Self = Box::leak(Box::new(Self {
             program,
             services,
             state: RefCell::default(),
             exiting: watch::Sender::new(false),
             timers: Cell::new(0),
-            watchdog: Watchdog::start(&lua, program.settings.max_run_time)?,
-            lua,
+            watchdog: Watchdog::start(&machine, program.settings.max_run_time)?,
+            machine,
             entries,
             last_task: Cell::new(0),
             log: RateLog::new("lua"),
@@ -136,14 +137,11 @@ impl Runtime {
         // Not timed, because `init` may load a large table. The master bounds the whole start.
         for handler in &program.startup {
             let mut task = runtime.new_task();
-            let arguments = (task.id, handler.phase as u8, handler.chunk);
+            let arguments = [task.id.into(), handler.phase as u8 as f64, handler.chunk as f64];
             task.is_known_to_lua = true;
             let ended =
-                boundary::enter(runtime, &mut task, None, || runtime.entries.run.call::<(u8, mlua::Value)>(arguments));
-            match ended {
-                Ok((FAILED, message)) => anyhow::bail!("lua: {}", message.to_string().unwrap_or_default()),
-                ended => ended.map_err(|error| anyhow!("lua: {error}"))?,
-            };
+                boundary::enter(runtime, &mut task, None, || runtime.machine.call(runtime.entries.run, arguments));
+            ended.map_err(|message| anyhow!("lua: {message}"))?;
         }
         Ok(runtime)
     }
@@ -171,15 +169,16 @@ impl Runtime {
 
     /// Goes on after `Flush` or `Eof`.
     pub async fn resume(&'static self, scope: &mut Scope<'_>, has_worked: bool) -> Step {
-        let step = self
-            .in_scope(scope, |task, scope| self.call(task, Some(scope), |entries| &entries.resume, (0, has_worked)));
+        let step = self.in_scope(scope, |task, scope| {
+            self.call(task, Some(scope), self.entries.resume, [0.0, u8::from(has_worked).into()])
+        });
         self.await_step(scope, step).await
     }
 
     fn begin(&'static self, scope: &mut Scope, handler: Handler) -> Option<Step> {
         self.in_scope(scope, |task, scope| {
             task.is_known_to_lua = true;
-            self.call(task, Some(scope), |entries| &entries.run, (handler.phase as u8, handler.chunk))
+            self.call(task, Some(scope), self.entries.run, [handler.phase as u8 as f64, handler.chunk as f64])
         })
     }
 
@@ -199,7 +198,7 @@ impl Runtime {
             let limit = Some(self.program.settings.handler_timeout).filter(|limit| !limit.is_zero());
             task.deadline = task.deadline.or(limit.map(|limit| Instant::now() + limit));
             let Some(woken) = self.next_wake(task).await else { return Step::Failed };
-            step = self.in_scope(scope, |task, scope| self.call(task, Some(scope), |entries| &entries.resume, woken));
+            step = self.in_scope(scope, |task, scope| self.call(task, Some(scope), self.entries.resume, woken));
         }
     }
 
@@ -207,16 +206,16 @@ impl Runtime {
     pub(super) async fn fire(&'static self, timer: u32) {
         let mut task = self.new_task();
         task.is_known_to_lua = true;
-        let mut step = self.call(&mut task, None, |entries| &entries.run, (Phase::Timer as u8, timer));
+        let mut step = self.call(&mut task, None, self.entries.run, [Phase::Timer as u8 as f64, timer.into()]);
         while step.is_none()
             && let Some(woken) = self.next_wake(&mut task).await
         {
-            step = self.call(&mut task, None, |entries| &entries.resume, woken);
+            step = self.call(&mut task, None, self.entries.resume, woken);
         }
     }
 
     /// Waits for one of a task's operations, and returns its number and its outcome for Lua.
-    async fn next_wake(&self, task: &mut Task) -> Option<(u32, f64)> {
+    async fn next_wake(&self, task: &mut Task) -> Option<[f64; 2]> {
         let next = task.waits.get_or_insert_default().next();
         let woken = match task.deadline {
             Some(deadline) => {
@@ -232,7 +231,7 @@ impl Runtime {
             f64::NAN
         });
         boundary::publish(results);
-        Some((id, number))
+        Some([id.into(), number])
     }
 
     /// Calls into Lua, with the task's id in front of `arguments`. `None` means that the task waits.
@@ -240,21 +239,20 @@ impl Runtime {
         &'static self,
         task: &mut Task,
         scope: Option<&mut Scope>,
-        entry: fn(&Entries) -> &Function,
-        arguments: impl IntoLuaMulti,
+        entry: Entry,
+        [first, second]: [f64; 2],
     ) -> Option<Step> {
-        let id = task.id;
-        let lua = || entry(&self.entries).call::<(u8, mlua::Value)>((id, arguments));
-        let message = match boundary::enter(self, task, scope, || self.watchdog.watch(lua)) {
-            Ok(Ok((0, _))) => return Some(Step::Done),
-            Ok(Ok((1, _))) => return None,
-            Ok(Ok((2, _))) => return Some(Step::Flush),
-            Ok(Ok((3, _))) => return Some(Step::Eof),
-            Ok(Ok((4, status))) => return Some(Step::Exit(status.as_i32().unwrap_or_default())),
-            Ok(Ok((5, _))) => return Some(Step::Redirected),
-            Ok(Ok((_, message))) => message.as_string().map(|text| text.to_string_lossy()).unwrap_or_default(),
-            Ok(Err(error)) => error.to_string(),
-            Err(stopped) => stopped,
+        let arguments = [task.id.into(), first, second];
+        let lua = || self.machine.call(entry, arguments);
+        // The codes are those of `lua-compat/gateway/scheduler.lua`.
+        let message = match boundary::enter(self, task, scope, || self.watchdog.watch(lua)).flatten() {
+            Ok([1, _]) => return None,
+            Ok([2, _]) => return Some(Step::Flush),
+            Ok([3, _]) => return Some(Step::Eof),
+            Ok([4, status]) => return Some(Step::Exit(status)),
+            Ok([5, _]) => return Some(Step::Redirected),
+            Ok(_) => return Some(Step::Done),
+            Err(message) => message,
         };
         self.fail(task, &message);
         if message.contains(NO_MEMORY) {
@@ -265,7 +263,9 @@ impl Runtime {
 
     fn reclaim(&'static self, task: &mut Task) {
         let id = task.id;
-        let _ = boundary::enter(self, task, None, || self.watchdog.watch(|| self.entries.reclaim.call::<()>(id)));
+        let _ = boundary::enter(self, task, None, || {
+            self.watchdog.watch(|| self.machine.call(self.entries.reclaim, [id.into(), 0.0, 0.0]))
+        });
     }
 
     fn fail(&self, task: &mut Task, message: &str) {
@@ -280,8 +280,8 @@ impl Runtime {
 
     /// Housekeeping, about once a second.
     pub fn tick(&'static self) {
-        self.call(&mut self.new_task(), None, |entries| &entries.tick, ());
-        self.memory.set(self.lua.used_memory());
+        self.call(&mut self.new_task(), None, self.entries.tick, [0.0; 2]);
+        self.memory.set(self.machine.used_memory());
     }
 
     /// Fires the pending timers early, as nginx does, and waits up to `patience` for all timers to end.
@@ -293,6 +293,3 @@ impl Runtime {
         }
     }
 }
-
-/// The other codes are in `lua-compat/gateway/scheduler.lua`.
-const FAILED: u8 = 6;

@@ -36,9 +36,9 @@ thread_local! {
 }
 
 impl Watchdog {
-    /// Watches the calling thread. `lua` must live as long as that thread runs any of it.
-    pub fn start(lua: &mlua::Lua, limit: Duration) -> anyhow::Result<Self> {
-        let (state, counts) = (lua.current_thread().state(), &*Box::leak(Box::<Counts>::default()));
+    /// Watches the calling thread.
+    pub fn start(machine: &super::machine::Machine, limit: Duration) -> anyhow::Result<Self> {
+        let (state, counts) = (machine.state, &*Box::leak(Box::<Counts>::default()));
         WATCHED.set(Some((state, counts)));
         // SAFETY: the handler reads two atomics and calls `lua_sethook`, which is made to be called from one.
         unsafe {

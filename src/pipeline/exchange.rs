@@ -17,6 +17,8 @@ use crate::beacon::identity::Identity;
 use crate::lua::{Context, Scope};
 use crate::request::{Chunk, Refusal, Reply, ReplyBody, Request};
 
+const SPARE_HEADERS: usize = 48;
+
 type HeadSlot = Rc<Cell<Option<Response<ReplyBody>>>>;
 
 enum Outlet {
@@ -70,7 +72,7 @@ impl Exchange {
             request,
             identity: Identity::default(),
             batch: Batch::default(),
-            reply: Reply::default(),
+            reply: Reply { headers: worker.spare_headers.take(), ..Reply::default() },
             refusal: None,
             gzip: None,
             context,
@@ -242,5 +244,10 @@ impl Drop for Exchange {
             account::run(self);
         }
         self.worker.in_flight.set(self.worker.in_flight.get() - 1);
+        let headers = &mut self.request.head.headers;
+        if headers.capacity() <= SPARE_HEADERS {
+            headers.clear();
+            self.worker.spare_headers.set(mem::take(headers));
+        }
     }
 }

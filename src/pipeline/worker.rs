@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use hyper::StatusCode;
+use hyper::{HeaderMap, StatusCode};
 
 use super::Router;
 use crate::beacon::identity::{self, Cookies};
@@ -46,6 +46,8 @@ pub struct Worker {
     pub(super) cookies: Cookies,
     pub(super) frame: RefCell<Frame>,
     pub(super) opted_out: Tally,
+    /// An emptied map of a request's headers, for the next reply. hyper reuses that for a request in turn.
+    pub(super) spare_headers: Cell<HeaderMap>,
     pub(super) tap: RefCell<Tap>,
     pub(super) latency: Latency,
     requests: [Tally; 5],
@@ -67,6 +69,7 @@ impl Worker {
             frame: RefCell::default(),
             requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| REQUESTS.labelled("status", class)),
             refused: Refusal::ALL.iter().map(|refusal| REFUSED.labelled("reason", refusal.label())).collect(),
+            spare_headers: Cell::default(),
             tap: RefCell::default(),
             latency: Latency::register(),
             opted_out: OPTED_OUT.tally(),

@@ -96,6 +96,8 @@ pub struct Frame {
     /// Where `text` is cut for the index, and around the visitor's fields.
     cuts: [usize; 3],
     named_visitor: Vec<u8>,
+    /// The last millisecond, and its text.
+    time: (i64, Vec<u8>),
 }
 
 impl Frame {
@@ -108,7 +110,12 @@ impl Frame {
         out.extend_from_slice(b"\",\"index\":");
         self.cuts[0] = out.len();
         out.extend_from_slice(b",\"time\":\"");
-        TIME.print_timestamp(&envelope.time, &mut *out).expect("a Vec takes any write");
+        if self.time.0 != envelope.time.as_millisecond() || self.time.1.is_empty() {
+            self.time.0 = envelope.time.as_millisecond();
+            self.time.1.clear();
+            TIME.print_timestamp(&envelope.time, &mut self.time.1).expect("a Vec takes any write");
+        }
+        out.extend_from_slice(&self.time.1);
         out.push(b'"');
         if let Some(ip) = envelope.ip {
             json::name(out, "ip");

@@ -2,9 +2,8 @@
 
 /// Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 pub fn string(out: &mut Vec<u8>, text: &[u8]) {
-    // No early exit, so that the compiler vectorises it. Nearly all header text is plain.
-    let plain = text.iter().fold(true, |plain, &b| plain & (b' '..=b'~').contains(&b) & (b != b'"') & (b != b'\\'));
-    if plain {
+    if is_plain(text) {
+        out.reserve(text.len() + 2);
         out.push(b'"');
         out.extend_from_slice(text);
         out.push(b'"');
@@ -13,8 +12,20 @@ pub fn string(out: &mut Vec<u8>, text: &[u8]) {
     }
 }
 
+/// Whether it is all ASCII that needs no escape, as nearly all header text is. Each block is one vector test.
+fn is_plain(text: &[u8]) -> bool {
+    fn test<const N: usize>(block: &[u8; N]) -> bool {
+        block.iter().fold(true, |plain, &b| plain & (b' '..=b'~').contains(&b) & (b != b'"') & (b != b'\\'))
+    }
+    match (text.last_chunk::<16>(), text.first_chunk::<8>().zip(text.last_chunk::<8>())) {
+        (Some(last), _) => text.as_chunks::<16>().0.iter().all(test) && test(last),
+        (None, Some((first, last))) => test(first) & test(last),
+        (None, None) => text.iter().all(|&byte| test(&[byte])),
+    }
+}
+
 /// Appends `,"name":`.
-#[inline]
+#[inline(always)]
 pub fn name(out: &mut Vec<u8>, name: &str) {
     out.extend_from_slice(b",\"");
     out.extend_from_slice(name.as_bytes());
@@ -22,7 +33,7 @@ pub fn name(out: &mut Vec<u8>, name: &str) {
 }
 
 /// Appends a string field, unless it is empty.
-#[inline]
+#[inline(always)]
 pub fn text_field(out: &mut Vec<u8>, field: &str, text: &[u8]) {
     if !text.is_empty() {
         name(out, field);
@@ -31,10 +42,25 @@ pub fn text_field(out: &mut Vec<u8>, field: &str, text: &[u8]) {
 }
 
 /// Appends a field whose value is JSON already, unless it is empty.
-#[inline]
+#[inline(always)]
 pub fn raw_field(out: &mut Vec<u8>, field: &str, json: &[u8]) {
     if !json.is_empty() {
         name(out, field);
         out.extend_from_slice(json);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn any_byte_at_any_place_is_written_as_serde_writes_it() {
+        for (length, place) in (1..50).flat_map(|length| (0..length).map(move |place| (length, place))) {
+            for byte in [0, 0x1f, b' ', b'"', b'\\', b'~', 0x7f, 0x80, 0xff] {
+                let (mut text, mut written) = (vec![b'a'; length], Vec::new());
+                text[place] = byte;
+                super::string(&mut written, &text);
+                assert_eq!(written, serde_json::to_vec(&String::from_utf8_lossy(&text)).unwrap());
+            }
+        }
     }
 }

@@ -36,7 +36,11 @@ pub fn decode_args(call: &mut Call) -> Outcome {
         if is_query == 0.0 { call.text[0] } else { call.scope.as_ref().ok_or("no request found")?.request.query() };
     let (results, limit) = (&mut *call.results, if limit > 0.0 { limit as usize } else { usize::MAX });
     // Nameless fields count towards the limit of a form, but not of the query.
-    for field in form.split(|&byte| byte == b'&').take(if is_query == 0.0 { limit } else { usize::MAX }) {
+    let mut start = 0;
+    let fields = memchr::memchr_iter(b'&', form)
+        .chain([form.len()])
+        .map(|end| &form[std::mem::replace(&mut start, end + 1)..end]);
+    for field in fields.take(if is_query == 0.0 { limit } else { usize::MAX }) {
         let equals = memchr::memchr(b'=', field);
         let (name, value) = equals.map_or((field, &[][..]), |equals| (&field[..equals], &field[equals + 1..]));
         if !name.is_empty() && results.numbers.len() < limit {
