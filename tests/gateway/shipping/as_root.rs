@@ -9,8 +9,8 @@ use std::time::{Duration, SystemTime};
 use serde_json::{Value, json};
 
 use super::host::Host;
-use super::{attempt, checkout, config_of, edited, package, rooted, run, unpack};
-use crate::harness::{Load, Tail, Traffic, status, tree, wait_until};
+use super::{attempt, checkout, config_of, edited, free_addresses, open_folder, package, program, rooted, run, unpack};
+use crate::harness::{Connection, Load, Process, Request, Tail, Traffic, status, tree, wait_until};
 
 #[track_caller]
 fn assert_runs_as(host: &Host, user: &str) {
@@ -76,6 +76,33 @@ fn a_tarball_runs_under_supervisord_and_is_upgraded_under_load_with_nothing_lost
     assert_eq!(ledger.wait_for_all(|| [rotated.lines(), backup.lines()].concat()), 0);
     assert!(host.gateway_log().ends_with(" stopped\n"), "the stop was not a clean one");
     assert_eq!(stamps(&releases), untouched);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn run_sh_needs_no_home_and_refuses_a_state_folder_that_is_another_users() {
+    let folder = open_folder();
+    let (release, [address, admin]) = (folder.path().join("release"), free_addresses());
+    unpack(&package(folder.path(), &[]), &release);
+    fs::write(release.join("beacongate.toml"), config_of(&release, address, admin)).unwrap();
+    let start = |first: &str| {
+        let script = format!(
+            "mount -t tmpfs tmpfs /var/tmp && mount -t tmpfs tmpfs /dev/shm && {first} && \
+             exec setpriv --reuid=54321 --regid=54321 --clear-groups env -i \"$0\""
+        );
+        let mut command = program("unshare");
+        command.args(["--mount", "sh", "-c", &script]).arg(release.join("run.sh"));
+        Process::spawn("gateway", &mut command, folder.path())
+    };
+
+    let mut refused = start("mkdir -m 777 /var/tmp/beacongate-54321");
+    assert!(!refused.wait().success() && refused.log().contains("is not this user's folder"));
+
+    let mut gateway = start("cd /root");
+    wait_until("the gateway to be ready", || gateway.log().contains(" ready\n") || !gateway.is_running());
+    Connection::open(address).unwrap().send(&Request::pixel("{}")).assert_gif();
+    let records = format!("/proc/{}/root/var/tmp/beacongate-54321/records", gateway.family()[0].as_raw_pid());
+    wait_until("the record", || tree(Path::new(&records)).into_iter().any(|file| Tail::new(file).lines().len() == 1));
 }
 
 /// Runs the playbook, and returns whether it succeeded and what it printed.

@@ -55,6 +55,8 @@ fn run(command: &mut Command) -> String {
 /// Packages the binary under test, and returns the tarball's path.
 fn package(folder: &Path, arguments: &[&str]) -> PathBuf {
     let mut command = Command::new(checkout("deploy/package"));
+    // Outside a git checkout, the files would bear the time of the packaging.
+    command.env("SOURCE_DATE_EPOCH", "1700000000");
     let output = run(command.current_dir("/").args(["--binary", BINARY, "--output"]).arg(folder).args(arguments));
     output.lines().last().unwrap().into()
 }

@@ -29,13 +29,7 @@ fn a_tarball_has_one_top_folder_a_checksum_and_the_same_bytes_each_time() {
                   deploy/systemd/beacongate.service deploy/prometheus/alerts.yml";
     wanted.split(' ').for_each(|name| assert!(names.contains(&name), "no {name} in {names:?}"));
 
-    // Outside a git checkout the files' time is that of the packaging.
-    let again = |name: &str| {
-        let mut command = Command::new(checkout("deploy/package"));
-        command.args(["--binary", BINARY, "--output"]).arg(folder.path().join(name)).env("SOURCE_DATE_EPOCH", "1");
-        fs::read(run(&mut command).trim()).unwrap()
-    };
-    assert!(again("first") == again("second"));
+    assert!(fs::read(package(&folder.path().join("again"), &[])).unwrap() == fs::read(tarball).unwrap());
 }
 
 #[test]
@@ -106,7 +100,10 @@ fn each_service_waits_longer_for_a_stop_than_the_shipped_config_may_take() {
 #[ignore = "needs systemd-analyze"]
 fn systemd_finds_no_fault_with_the_unit_and_rates_it_well_confined() {
     let folder = TempDir::new().unwrap();
-    unpack(&package(folder.path(), &[]), &folder.path().join("opt/beacongate/current"));
+    let release = folder.path().join("opt/beacongate/current");
+    fs::create_dir_all(release.join("bin")).unwrap();
+    symlink(checkout("deploy/run.sh"), release.join("run.sh")).unwrap();
+    symlink(BINARY, release.join("bin/beacongate")).unwrap();
     let unit = folder.path().join("beacongate.service");
     fs::write(&unit, rooted(&shipped("systemd/beacongate.service"), folder.path())).unwrap();
     // It only warns of a misspelt key.
