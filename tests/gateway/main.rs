@@ -5,6 +5,7 @@ mod harness;
 mod addresses;
 mod as_root;
 mod bodies;
+mod browser;
 mod check;
 mod cookies;
 mod cors;

@@ -1,6 +1,7 @@
 //! What the tests share: a gateway in a folder of its own, clients for it, and the far ends of its sinks.
 
 mod broker;
+mod browser;
 mod client;
 mod config;
 mod encode;
@@ -21,6 +22,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use broker::{Broker, PASSWORD, USER};
+pub use browser::{Browser, Fetch};
 pub use client::{Connection, Reply, Request};
 pub use config::Config;
 pub use encode::{gzip, percent, zlib};

@@ -1,0 +1,118 @@
+//! The makers' browser SDKs, set up as the manual says.
+
+use serde_json::Value;
+
+use super::{STOP_TIMERS, Visit, assert_returning, snippet, steady_sessions};
+use crate::harness::{Record, wait_until};
+
+const MANUAL: &str = include_str!("../../../docs/browsers.md");
+const KEY: &str = "shop-key-0123456789";
+
+/// Fields are named by JSON pointers into an event.
+struct Sdk {
+    name: &'static str,
+    has_key: bool,
+    id: &'static str,
+    /// A field, and what a page view has there.
+    page_view: (&'static str, &'static str),
+    /// Where the manual's event has its text.
+    text: &'static str,
+    /// Makes the SDK queue its events, if it does not already.
+    start_queueing: &'static str,
+}
+
+fn field<'a>(record: &'a Record, pointer: &str) -> &'a Value {
+    record["event"].pointer(pointer).unwrap_or(&Value::Null)
+}
+
+impl Sdk {
+    /// Loads two pages, tracks an event on each, and closes the tab with the last still queued.
+    fn deliver(&self) -> Vec<Record> {
+        let dialect = self.name.to_lowercase();
+        let keys = if self.has_key { format!("write_keys = ['{KEY}']") } else { String::new() };
+        let route = format!("prefix = '/'\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'sdk'\n{keys}");
+        let html = snippet(MANUAL, self.name, "html").replace("WRITE_KEY", KEY);
+        let track = snippet(MANUAL, self.name, "js");
+        let mut visit = Visit::prepare(steady_sessions().route(&route), &html);
+
+        let mut records: Vec<Record> = Vec::new();
+        let mut wait_for = |visit: &mut Visit, count: usize| {
+            wait_until(&format!("event {count}"), || {
+                for record in visit.gateway.tail().records() {
+                    assert!(record["topic"] == "sdk" && record["dialect"] == dialect, "{record:?}");
+                    assert!(!record.line.contains(KEY), "{record:?}");
+                    let is_repeat = records.iter().any(|known| field(known, self.id) == field(&record, self.id));
+                    if !is_repeat && field(&record, "/event") != "$pageleave" {
+                        records.push(record);
+                    }
+                }
+                records.len() >= count
+            });
+        };
+        visit.open("/");
+        wait_for(&mut visit, 1);
+        visit.browser.evaluate(&format!("{track} null"));
+        wait_for(&mut visit, 2);
+        visit.wait_for_replies();
+        visit.open("/next");
+        wait_for(&mut visit, 3);
+        visit.wait_for_replies();
+        visit.browser.evaluate(&format!("{STOP_TIMERS} {} {track}", self.start_queueing));
+        visit.gateway.assert_no_records();
+        visit.browser.close_tab();
+        wait_for(&mut visit, 4);
+
+        assert_eq!(visit.browser.complaints(), [""; 0]);
+        assert_eq!(records.len(), 4, "{records:#?}");
+        for (record, (pointer, value)) in records.iter().zip([self.page_view, (self.text, "café ☕")].repeat(2)) {
+            assert_eq!(field(record, pointer), value, "{record:?}");
+            assert_eq!(record.text("uuid"), records[0].text("uuid"));
+        }
+        records
+    }
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn snowplow_delivers_across_page_loads_and_as_the_tab_closes() {
+    let sdk = Sdk {
+        name: "Snowplow",
+        has_key: false,
+        id: "/eid",
+        page_view: ("/e", "pv"),
+        text: "/se_la",
+        start_queueing: "snowplow.setBufferSize(10);",
+    };
+    let records = sdk.deliver();
+    assert_returning(&records[0], &records[3]);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn posthog_delivers_across_page_loads_and_as_the_tab_closes() {
+    let sdk = Sdk {
+        name: "PostHog",
+        has_key: true,
+        id: "/uuid",
+        page_view: ("/event", "$pageview"),
+        text: "/properties/item",
+        start_queueing: "",
+    };
+    let records = sdk.deliver();
+    assert_eq!(&records[0]["uuid"], field(&records[0], "/properties/distinct_id"));
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn segment_delivers_across_page_loads_and_as_the_tab_closes() {
+    let sdk = Sdk {
+        name: "Segment",
+        has_key: true,
+        id: "/messageId",
+        page_view: ("/type", "page"),
+        text: "/properties/item",
+        start_queueing: "",
+    };
+    let records = sdk.deliver();
+    assert_eq!(&records[0]["uuid"], field(&records[0], "/anonymousId"));
+}
