@@ -7,8 +7,9 @@ mod tracker_delivery;
 
 use crate::harness::{Browser, Config, Fetch, Gateway, Record, wait_until};
 
-/// Nothing that waits for a timer is sent after this, so only the page's closing can deliver it.
-const STOP_TIMERS: &str = "for (let id = setTimeout(() => {}); id; id--) clearTimeout(id); setTimeout = () => 1;";
+/// New timers of a second or more never fire, so only the page's end can deliver a batch. `stopped` counts them.
+const STOP_TIMERS: &str = "window.stopped = 0; const start = setTimeout;
+                           setTimeout = (run, ms, ...rest) => ms >= 1000 ? 1e9 + ++stopped : start(run, ms, ...rest);";
 
 /// The first block of `language` under a heading of a page of the manual.
 #[track_caller]

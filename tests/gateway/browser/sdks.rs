@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{STOP_TIMERS, Visit, assert_returning, snippet, steady_sessions};
+use super::{STOP_TIMERS, Visit, snippet, steady_sessions};
 use crate::harness::{Record, wait_until};
 
 const MANUAL: &str = include_str!("../../../docs/browsers.md");
@@ -19,6 +19,8 @@ struct Sdk {
     text: &'static str,
     /// Makes the SDK queue its events, if it does not already.
     start_queueing: &'static str,
+    /// Holds once the event is in that queue.
+    is_queued: &'static str,
 }
 
 fn field<'a>(record: &'a Record, pointer: &str) -> &'a Value {
@@ -48,6 +50,7 @@ impl Sdk {
                 }
                 records.len() >= count
             });
+            records.len()
         };
         visit.open("/");
         wait_for(&mut visit, 1);
@@ -57,8 +60,9 @@ impl Sdk {
         visit.open("/next");
         wait_for(&mut visit, 3);
         visit.wait_for_replies();
-        visit.browser.evaluate(&format!("{STOP_TIMERS} {} {track}", self.start_queueing));
-        visit.gateway.assert_no_records();
+        visit.browser.evaluate(&format!("{STOP_TIMERS} {} {track} null", self.start_queueing));
+        visit.browser.wait_until(self.is_queued);
+        assert_eq!(wait_for(&mut visit, 3), 3, "the event left before the tab closed");
         visit.browser.close_tab();
         wait_for(&mut visit, 4);
 
@@ -82,9 +86,11 @@ fn snowplow_delivers_across_page_loads_and_as_the_tab_closes() {
         page_view: ("/e", "pv"),
         text: "/se_la",
         start_queueing: "snowplow.setBufferSize(10);",
+        is_queued: "Object.values(localStorage).join().includes('café')",
     };
     let records = sdk.deliver();
-    assert_returning(&records[0], &records[3]);
+    assert_eq!(&records[0]["uuid"], field(&records[0], "/duid"));
+    assert!(records.iter().all(|record| record.text("ssid") == records[0].text("ssid")), "{records:#?}");
 }
 
 #[test]
@@ -97,6 +103,7 @@ fn posthog_delivers_across_page_loads_and_as_the_tab_closes() {
         page_view: ("/event", "$pageview"),
         text: "/properties/item",
         start_queueing: "",
+        is_queued: "stopped > 0",
     };
     let records = sdk.deliver();
     assert_eq!(&records[0]["uuid"], field(&records[0], "/properties/distinct_id"));
@@ -112,6 +119,7 @@ fn segment_delivers_across_page_loads_and_as_the_tab_closes() {
         page_view: ("/type", "page"),
         text: "/properties/item",
         start_queueing: "",
+        is_queued: "stopped > 0",
     };
     let records = sdk.deliver();
     assert_eq!(&records[0]["uuid"], field(&records[0], "/anonymousId"));
