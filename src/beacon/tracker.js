@@ -42,6 +42,8 @@
     const signal = AbortSignal.timeout?.(30000);
     const options = { method: "POST", body, credentials: "include", keepalive: true, signal };
     const reply = await fetch(endpoint, options).catch(() => {});
+    // Until its reply is read, Chromium counts a request against the 64 KiB.
+    await reply?.arrayBuffer().catch(() => {});
     if (reply?.status < 500 && ![408, 429].includes(reply.status)) {
       failures = 0;
       return send();

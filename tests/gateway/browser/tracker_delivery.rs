@@ -2,10 +2,10 @@
 
 use super::tracker::{arrive, config};
 use super::{STOP_TIMERS, Visit};
-use crate::harness::{Fetch, Outlet, Record, Request, wait_until};
+use crate::harness::{Outlet, Record, Request, wait_until};
 
 /// Playwright keeps every tab visible, so a switch to another one is acted out.
-const HIDE: &str = "Object.defineProperty(document, 'hidden', {value: true});
+const HIDE: &str = "Object.defineProperty(document, 'hidden', {value: true, configurable: true});
                     document.dispatchEvent(new Event('visibilitychange'));";
 
 /// Tracks events named 0 to `count - 1`, each with `padding` characters of three bytes.
@@ -20,9 +20,8 @@ fn assert_burst(records: &[Record]) {
     assert_eq!(names, Vec::from_iter(0..records.len() as u64));
 }
 
-fn wait_for_failure(visit: &mut Visit, kind: &str) {
-    let has_failed = |request: &Fetch| request.kind == kind && request.failure.is_some();
-    wait_until(&format!("a {kind} to fail"), || visit.browser.requests().iter().any(has_failed));
+fn has_failed(visit: &mut Visit, kind: &str) -> bool {
+    visit.browser.requests().iter().any(|request| request.kind == kind && request.failure.is_some())
 }
 
 #[test]
@@ -49,6 +48,19 @@ fn a_hidden_page_sends_what_fits_in_64_kib_at_once_and_the_rest_later() {
     let beacons =
         visit.browser.requests().iter().filter(|request| request.kind == "ping" && request.status == Some(200)).count();
     assert!(beacons >= 4, "{beacons} beacons");
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn batches_that_have_been_answered_take_none_of_the_64_kib() {
+    let mut visit = arrive(config());
+    visit.browser.evaluate(&format!("delete window.CompressionStream; {}", burst(200, 300)));
+    assert_burst(&visit.next_records(200));
+    visit.wait_for_replies();
+    assert!(!has_failed(&mut visit, "fetch"));
+    visit.browser.evaluate(&format!("{STOP_TIMERS} {}", burst(40, 300)));
+    visit.browser.close_tab();
+    assert_burst(&visit.next_records(40));
 }
 
 #[test]
@@ -125,9 +137,9 @@ fn offline_it_backs_off_to_a_minute_and_keeps_the_first_thousand_events() {
     let hurry = "const real = setTimeout; window.delays = []; setTimeout = (run, ms) => (delays.push(ms), real(run));";
     visit.browser.evaluate(&format!("{hurry} {}", burst(1200, 0)));
     visit.browser.wait_until("delays.length > 9");
-    let delays = visit.browser.evaluate("delays");
-    // The first is the wait for a batch to fill.
-    for (delay, seconds) in delays.as_array().unwrap().iter().zip([1, 1, 2, 4, 8, 16, 32, 60, 60]) {
+    // Exactly a second is the wait for a batch to fill.
+    let delays = visit.browser.evaluate("delays.filter((ms) => ms !== 1000)");
+    for (delay, seconds) in delays.as_array().unwrap().iter().zip([1, 2, 4, 8, 16, 32, 60, 60]) {
         assert!((1.0..1.5).contains(&(delay.as_f64().unwrap() / 1000.0 / f64::from(seconds))), "{delays}");
     }
 
@@ -144,9 +156,12 @@ fn a_page_hidden_during_an_outage_does_not_trust_its_beacon() {
     let mut visit = arrive(config());
     visit.browser.set_offline(true);
     visit.browser.evaluate("beacongate.track('kept')");
-    wait_for_failure(&mut visit, "fetch");
-    visit.browser.evaluate(HIDE);
-    wait_for_failure(&mut visit, "ping");
+    wait_until("a fetch to fail", || has_failed(&mut visit, "fetch"));
+    // While a retry is in flight, there is nothing to put in a beacon.
+    wait_until("a beacon to fail", || {
+        visit.browser.evaluate(HIDE);
+        has_failed(&mut visit, "ping")
+    });
     visit.browser.set_offline(false);
     assert_eq!(visit.next_record()["event"]["name"], "kept");
 }
