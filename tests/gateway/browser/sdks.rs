@@ -27,15 +27,17 @@ fn field<'a>(record: &'a Record, pointer: &str) -> &'a Value {
     record["event"].pointer(pointer).unwrap_or(&Value::Null)
 }
 
+fn prepare(name: &str, has_key: bool) -> Visit {
+    let keys = if has_key { format!("write_keys = ['{KEY}']") } else { String::new() };
+    let route = format!("prefix = '/'\ncontent = 'beacon'\ndialect = '{}'\ntopic = 'sdk'\n{keys}", name.to_lowercase());
+    Visit::prepare(steady_sessions().route(&route), &snippet(MANUAL, name, "html").replace("WRITE_KEY", KEY))
+}
+
 impl Sdk {
     /// Loads two pages, tracks an event on each, and closes the tab with the last still queued.
     fn deliver(&self) -> Vec<Record> {
-        let dialect = self.name.to_lowercase();
-        let keys = if self.has_key { format!("write_keys = ['{KEY}']") } else { String::new() };
-        let route = format!("prefix = '/'\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'sdk'\n{keys}");
-        let html = snippet(MANUAL, self.name, "html").replace("WRITE_KEY", KEY);
-        let track = snippet(MANUAL, self.name, "js");
-        let mut visit = Visit::prepare(steady_sessions().route(&route), &html);
+        let mut visit = prepare(self.name, self.has_key);
+        let (dialect, track) = (self.name.to_lowercase(), snippet(MANUAL, self.name, "js"));
 
         let mut records: Vec<Record> = Vec::new();
         let mut wait_for = |visit: &mut Visit, count: usize| {
@@ -123,4 +125,23 @@ fn segment_delivers_across_page_loads_and_as_the_tab_closes() {
     };
     let records = sdk.deliver();
     assert_eq!(&records[0]["uuid"], field(&records[0], "/anonymousId"));
+}
+
+/// Chromium refuses `keepalive` requests once 64 KiB of them have replies that it has not finished with.
+#[test]
+#[ignore = "needs Chromium"]
+fn the_sdks_that_are_told_to_use_keepalive_go_on_past_64_kib() {
+    for name in ["Snowplow", "Segment"] {
+        let mut visit = prepare(name, false);
+        visit.open("/");
+        visit.next_record();
+        let track = snippet(MANUAL, name, "js").replace("café", &"x".repeat(1000));
+        for _ in 0..8 {
+            visit.wait_for_replies();
+            visit.browser.evaluate(&format!("{} null", track.repeat(10)));
+            visit.next_records(10);
+        }
+        visit.wait_for_replies();
+        visit.finish();
+    }
 }

@@ -2,11 +2,21 @@
 
 use super::tracker::{arrive, config};
 use super::{STOP_TIMERS, Visit};
-use crate::harness::{Outlet, Record, Request, wait_until};
+use crate::harness::{Outlet, Record, Request, wait_for, wait_until};
 
 /// Playwright keeps every tab visible, so a switch to another one is acted out.
 const HIDE: &str = "Object.defineProperty(document, 'hidden', {value: true, configurable: true});
                     document.dispatchEvent(new Event('visibilitychange'));";
+
+/// Notes the delay of each timer, and runs it `speed` times faster.
+const NOTE_TIMERS: &str = "var delays = [], speed = 1, start = setTimeout;
+                           setTimeout = (run, ms) => (delays.push(ms), start(run, ms / speed));";
+
+/// The waits before retries, in seconds. Exactly a second is the wait for a batch to fill.
+fn back_offs(visit: &mut Visit) -> Vec<f64> {
+    let delays = visit.browser.evaluate("delays.filter((ms) => ms !== 1000).map((ms) => ms / 1000)");
+    serde_json::from_value(delays).unwrap()
+}
 
 /// Tracks events named 0 to `count - 1`, each with `padding` characters of three bytes.
 fn burst(count: usize, padding: usize) -> String {
@@ -119,13 +129,14 @@ fn a_batch_that_meets_a_full_journal_is_sent_again_after_retry_after() {
         (0..1000).map(|count| (count, visit.gateway.send(&filler))).find(|(_, reply)| reply.status == 503).unwrap();
     visit.next_records(accepted);
 
-    visit.browser.evaluate(&burst(10, 300));
+    visit.browser.evaluate(&format!("{NOTE_TIMERS} {}", burst(10, 300)));
     wait_until("a 503", || visit.browser.requests().iter().any(|request| request.status == Some(503)));
     outlet.set_up(true);
     let records = visit.next_records(10);
     assert_burst(&records);
-    let waited = records[0]["common"]["sent"].as_u64().unwrap() - records[0]["event"]["time"].as_u64().unwrap();
-    assert!(waited >= 1000 * refusal.header("Retry-After").unwrap().parse::<u64>().unwrap(), "after {waited} ms");
+    let asked: f64 = refusal.header("Retry-After").unwrap().parse().unwrap();
+    let delay = back_offs(&mut visit)[0];
+    assert!(asked >= 2.0 && (asked..asked * 1.5).contains(&delay), "waited {delay} s for {asked}");
     visit.gateway.assert_no_records();
 }
 
@@ -134,13 +145,10 @@ fn a_batch_that_meets_a_full_journal_is_sent_again_after_retry_after() {
 fn offline_it_backs_off_to_a_minute_and_keeps_the_first_thousand_events() {
     let mut visit = arrive(config());
     visit.browser.set_offline(true);
-    let hurry = "const real = setTimeout; window.delays = []; setTimeout = (run, ms) => (delays.push(ms), real(run));";
-    visit.browser.evaluate(&format!("{hurry} {}", burst(1200, 0)));
-    visit.browser.wait_until("delays.length > 9");
-    // Exactly a second is the wait for a batch to fill.
-    let delays = visit.browser.evaluate("delays.filter((ms) => ms !== 1000)");
-    for (delay, seconds) in delays.as_array().unwrap().iter().zip([1, 2, 4, 8, 16, 32, 60, 60]) {
-        assert!((1.0..1.5).contains(&(delay.as_f64().unwrap() / 1000.0 / f64::from(seconds))), "{delays}");
+    visit.browser.evaluate(&format!("{NOTE_TIMERS} speed = 1000; {}", burst(1200, 0)));
+    let delays = wait_for("eight retries", || Some(back_offs(&mut visit)).filter(|delays| delays.len() >= 8));
+    for (delay, least) in delays.iter().zip([1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 60.0, 60.0]) {
+        assert!((least..least * 1.5).contains(delay), "{delays:?}");
     }
 
     visit.browser.set_offline(false);
