@@ -125,7 +125,9 @@ fn first_field<'a>(event: &Event, text: &'a [u8], names: &[&str]) -> Option<Cow<
 
 fn set_body(reply: &mut Reply, content_type: &'static str, body: impl Into<Bytes>) {
     reply.set(CONTENT_TYPE, content_type);
-    reply.set(CACHE_CONTROL, "no-store");
+    // Not `no-store`: Chromium leaves such a reply pending until the page reads it, which Segment's SDK never does,
+    // and refuses `keepalive` requests once 64 KiB of them are pending.
+    reply.set(CACHE_CONTROL, "no-cache");
     reply.body = body.into();
 }
 
