@@ -71,7 +71,8 @@
 
   api.track = (name, properties) => {
     try {
-      const event = JSON.stringify({ id: `${page}-${count++}`, name, time: Date.now(), url: location.href, properties });
+      const id = `${page}-${count++}`;
+      const event = JSON.stringify({ id, name, time: Date.now(), url: location.href, properties });
       if (size(event) > 60000) throw new Error("event too large");
       enqueue([...queue, event]);
       if (isLeaving) leave();

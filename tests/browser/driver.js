@@ -95,7 +95,11 @@ async function main() {
     evaluate: (code) => tab.evaluate(code),
     click: (selector) => tab.click(selector),
     setOffline: (isOffline) => context.setOffline(isOffline),
-    seen: (what) => seen[what],
+    async seen(what) {
+      // The tab's reports keep their order, so after this round trip none is on its way. A navigation may cut it short.
+      await tab?.evaluate("0").catch(() => {});
+      return seen[what];
+    },
   };
 
   for await (const line of readline.createInterface({ input: socket })) {
