@@ -55,10 +55,10 @@ fn a_hidden_page_sends_what_fits_in_64_kib_at_once_and_the_rest_later() {
     let mut visit = arrive(config());
     visit.browser.evaluate(&format!("{} {HIDE}", burst(200, 300)));
     assert_burst(&visit.next_records(200));
-    visit.wait_for_replies();
-    let beacons =
-        visit.browser.requests().iter().filter(|request| request.kind == "ping" && request.status == Some(200)).count();
-    assert!(beacons >= 4, "{beacons} beacons");
+    wait_until("four full beacons to be answered", || {
+        let requests = visit.browser.requests();
+        requests.iter().filter(|request| request.kind == "ping" && request.status == Some(200)).count() >= 4
+    });
 }
 
 #[test]
