@@ -110,10 +110,8 @@ impl Patterns {
                 // DFA matching finds no groups.
                 let (groups, names) = if options & DFA == 0 { (*groups, &names[..]) } else { (1, &[][..]) };
                 // SAFETY: the match data has a pair for each group, and lives until the cache is next changed.
-                Ok(Some(Match {
-                    bounds: unsafe { slice::from_raw_parts(pcre2_get_ovector_pointer_8(*found), 2 * groups) },
-                    names,
-                }))
+                let bounds = unsafe { slice::from_raw_parts(pcre2_get_ovector_pointer_8(*found), 2 * groups) };
+                Ok(Some(Match { bounds, names }))
             }
         }
     }

@@ -31,6 +31,7 @@ pub struct Route {
     pub(super) is_scripted: bool,
 }
 
+#[expect(clippy::large_enum_variant, reason = "there are few routes, and a box would cost each beacon a load")]
 pub enum Content {
     Beacon(Beacon),
     Gif,

@@ -128,12 +128,12 @@ pub fn set_header(call: &mut Call) -> Outcome {
     scope.context.has_chosen_type |= side != 0.0 && name == CONTENT_TYPE;
     let headers = headers(scope, side);
     let changed = match action as u8 {
-        0 => Ok(drop(headers.remove(name))),
+        0 => Ok(headers.remove(name).is_some()),
         _ if headers.len() >= 1000 => return Err("too many headers".into()),
-        1 => headers.try_insert(name, value).map(drop),
-        _ => headers.try_append(name, value).map(drop),
+        1 => headers.try_insert(name, value).map(|old| old.is_some()),
+        _ => headers.try_append(name, value),
     };
-    changed.map_or_else(|error| Err(error.to_string()), |()| DONE)
+    changed.map_or_else(|error| Err(error.to_string()), |_| DONE)
 }
 
 pub fn get_status(call: &mut Call) -> Outcome {
