@@ -32,3 +32,11 @@ mod units;
 mod unread;
 
 pub use cli::main;
+
+/// What `benches/micro` times. It is not an API.
+#[doc(hidden)]
+pub mod benchmarks {
+    pub use crate::beacon::{Batch, Input, Limits, decode};
+    pub use crate::journal::{Cursor, Journal, Parting, Settings, Subscription, Writer, entry_size};
+    pub use crate::record::{Envelope, Frame};
+}
