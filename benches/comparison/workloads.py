@@ -1,0 +1,59 @@
+"""The workloads, by name."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+from . import Figures, kafka, runs
+from .runs import Side
+from .servers import Setup
+from .traffic import Load, batch, pixel
+
+Measure = Callable[[Side], Figures]
+
+
+@dataclass(frozen=True)
+class Workload:
+    about: str
+    prepare: Callable[[], AbstractContextManager[Measure]]
+    """Starts what all its rounds share."""
+    rounds: int = 3
+    has_peer: bool = True
+    repeats: bool = True
+
+
+def plain(measure: Measure) -> Callable[[], AbstractContextManager[Measure]]:
+    return lambda: nullcontext(measure)
+
+
+def full_load(about: str, load: Load, template: str = "beacon", rounds: int = 5) -> Workload:
+    return Workload(about, plain(partial(runs.full_load, load, Setup(template))), rounds)
+
+
+@contextmanager
+def with_broker() -> Iterator[Measure]:
+    with kafka.broker() as address:
+        yield partial(runs.to_kafka, address)
+
+
+WORKLOADS = {
+    "pixel": full_load("one event in a GET, beside OpenResty", pixel()),
+    "batch": full_load("50 events in a gzipped POST, beside OpenResty", batch(50)),
+    "floor": full_load("the whole pixel job, beside nginx's empty_gif with no log", pixel(peer_path="/empty.gif")),
+    "lua": full_load("the peer's own beacon.lua, unchanged, in both", pixel("/lua.gif"), "lua"),
+    "php": full_load("a one-line script, beside nginx + php-fpm", Load("/hello.php", [], connections=16), "php"),
+    "connect": full_load("a new connection for each pixel", pixel(keep_alive=False), rounds=3),
+    "rsyslog": Workload("pixels through rsyslog to a file; rsyslog is not measured", plain(runs.through_rsyslog)),
+    "kafka": Workload("pixels to Kafka, beside OpenResty + rsyslog's omkafka, both measured", with_broker),
+    "latency": Workload("pixels at --rate, open loop, each timed from when it was due", plain(runs.fixed_rate)),
+    "idle": Workload("pixels beside 10,000 idle connections", plain(runs.beside_idle)),
+    **{
+        f"batch-{size}": Workload(f"the cost of an event in batches of {size}", plain(partial(runs.batches, size)))
+        for size in (5, 50, 500, 5000)
+    },
+    "catch-up": Workload("delivery of a spilled backlog, beside peak intake", plain(runs.catch_up), has_peer=False),
+    "lua-heap": Workload(
+        "Lua's heap early and late in a million requests, once", plain(runs.lua_heap), has_peer=False, repeats=False
+    ),
+}
