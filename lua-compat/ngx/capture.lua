@@ -65,7 +65,12 @@ local function perform(packed, options, body_kind, body)
     local link = { ctx = options.ctx, spellings = {} }
     scheduler.links[number(1)] = link
 
-    local count = check(scheduler.wait(operation))
+    local task = current.task
+    task.capturing = task.capturing or {}
+    task.capturing[task.running] = true
+    local count = scheduler.wait(operation)
+    task.capturing[task.running] = nil
+    check(count)
     local reply = { status = number(1), truncated = number(2) == 1, body = text(1), header = {} }
     local last_header, changed = number(3), {}
     for index = 2, last_header, 2 do

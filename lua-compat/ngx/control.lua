@@ -10,6 +10,13 @@ local need, check, raise, PRODUCING = current.need, current.check, current.raise
 local EXITING = current.set_of "rewrite access content header_filter timer"
 local REDIRECTS = { [301] = true, [302] = true, [303] = true, [307] = true, [308] = true }
 
+local ABORTS = { [-1] = true, [408] = true, [444] = true, [499] = true }
+
+-- Ending the handler would drop them, and with them what they were about to record.
+local function refuse_with_subrequests(task)
+    if task.capturing and next(task.capturing) then raise "attempt to abort with pending subrequests" end
+end
+
 local api = {}
 
 function api.exit(status)
@@ -20,7 +27,8 @@ function api.exit(status)
         task.exit = status
         return
     end
-    if task.has_output and status >= 300 and status ~= 408 and status ~= 444 and status ~= 499 then
+    if not ABORTS[status] then refuse_with_subrequests(task) end
+    if task.has_output and status >= 300 and not ABORTS[status] then
         if status ~= ngx.status then
             ngx.log(ngx.ERR, "attempt to set status ", status, " via ngx.exit after sending out the response status ",
                 ngx.status)
@@ -38,6 +46,7 @@ function api.redirect(target, status)
             .. "ngx.HTTP_SEE_OTHER, and ngx.HTTP_TEMPORARY_REDIRECT are allowed")
     end
     if need(PRODUCING).has_output then raise "attempt to call ngx.redirect after sending out the headers" end
+    refuse_with_subrequests(current.task)
     current.check_bytes(target, "redirect uri")
     ngx.header.Location = target
     scheduler.signal(scheduler.EXIT, status)
@@ -48,6 +57,7 @@ function api.exec(target, more)
     if target == "" then raise "The uri argument is empty" end
     local task = need(PRODUCING)
     if task.has_output then raise "attempt to call ngx.exec after sending out response headers" end
+    refuse_with_subrequests(task)
     local path, query = args.split_target(target, more ~= nil and args.query(more, 2, "exec"))
     if not args.is_safe_path(path) then raise "unsafe uri" end
     check(native.set_path(path, nil, 1))

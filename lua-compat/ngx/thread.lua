@@ -52,6 +52,7 @@ function thread.kill(child)
         task.threads[child] = nil
         return nil, "already terminated"
     end
+    if task.capturing and task.capturing[child] then return nil, "pending subrequests" end
     scheduler.kill(task, child)
     return 1
 end

@@ -154,7 +154,7 @@ pub fn is_placeholder(id: &[u8]) -> bool {
     matches!(id, b"" | b"undefined" | b"null")
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Identity {
     pub visitor: Id,
     pub session: Id,

@@ -42,10 +42,15 @@ fn is_zlib(first: u8, second: u8) -> bool {
     first & 0x8f == 0x08 && second & 0x20 == 0 && u16::from_be_bytes([first, second]).is_multiple_of(31)
 }
 
+/// About how large a body is once inflated. gzip ends with its size, which is only the client's claim.
+pub fn likely_size(body: &[u8]) -> usize {
+    let claimed =
+        body.last_chunk().filter(|_| body.starts_with(&[0x1f, 0x8b])).map_or(0, |size| u32::from_le_bytes(*size));
+    (claimed as usize).clamp(body.len(), body.len() * 32)
+}
+
 fn read_bounded(decoder: impl Read, body: &[u8], limit: usize) -> io::Result<Vec<u8>> {
-    // gzip ends with the inflated size. It is only the client's claim, but it saves growing the buffer.
-    let claimed = body.last_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
-    let mut text = Vec::with_capacity(claimed.min(limit).min(body.len() * 32) + 1);
+    let mut text = Vec::with_capacity(likely_size(body).min(limit) + 1);
     decoder.take(limit as u64 + 1).read_to_end(&mut text)?;
     Ok(text)
 }

@@ -19,5 +19,6 @@ pub mod tracker;
 
 pub use batch::{Batch, Event};
 pub use decode::{Input, Limits, decode, params_only};
+pub use inflate::likely_size;
 pub use redirect::Redirect;
 pub use scan::{code_unit, plain_length};

@@ -62,6 +62,8 @@ pub struct Context {
     /// `ngx.arg` of a body filter.
     pub chunk: (Bytes, bool),
     pub outbox: Outbox,
+    /// For a subrequest, its caller's.
+    pub inherited_identity: Identity,
     /// A handler has begun the reply, so no later one may.
     pub has_output: bool,
     /// Shared by a request and its subrequests, and set if one of them could not commit its records.

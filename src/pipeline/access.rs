@@ -1,5 +1,10 @@
 //! The access phase: who is asking, and with which events.
 
+use std::mem;
+use std::num::NonZero;
+use std::sync::LazyLock;
+
+use bytes::Bytes;
 use hyper::Method;
 use hyper::header::{CONTENT_ENCODING, USER_AGENT};
 use tokio::sync::Semaphore;
@@ -14,8 +19,10 @@ use crate::units::KIB;
 
 /// A body that is or inflates to more than this is decoded off the worker, so that pixels do not wait for it.
 const LARGE_BODY: usize = 256 * KIB;
-/// Each large decoding holds a few copies of its body, so only some run at once.
-static LARGE_DECODINGS: Semaphore = Semaphore::const_new(4);
+/// Each large decoding holds a few copies of its body, so only some run at once: too few to take
+/// all the cores from the workers and the sinks.
+static LARGE_DECODINGS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8)));
 const PHP_BODY_IN_MEMORY: usize = 128 * KIB;
 const MAX_NAMED_VISITOR: usize = 128;
 
@@ -25,11 +32,14 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     if let Content::Beacon(Beacon { dialect: Some(dialect), .. }) = route.content {
         sdk::open(exchange, dialect);
     }
-    // A redirect keeps the ids that have been made.
-    if exchange.identity.visitor.novelty().is_none() {
+    // A redirect or a subrequest keeps the ids that have been made.
+    if exchange.identity.visitor.novelty().is_none() && exchange.beacon_route.is_none() {
         let wants_settings = exchange.call.as_ref().is_some_and(|call| !call.endpoint.has_events());
         let mode = if wants_settings { Mode::Off } else { route.identity };
-        exchange.identity = identify(worker, &exchange.request, mode);
+        let earlier = mem::replace(&mut exchange.identity, identify(worker, &exchange.request, mode));
+        if !earlier.user.is_empty() {
+            exchange.identity.user = earlier.user;
+        }
     }
     let request = &mut exchange.request;
     // A click's `Referer` is any page that holds the link.
@@ -40,7 +50,17 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     }
     let in_memory = if matches!(route.content, Content::Php(_)) { PHP_BODY_IN_MEMORY } else { usize::MAX };
     let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
-    request.body.read(limits, &worker.buffers).await?;
+    request.body.read(&request.head, limits, &worker.buffers).await?;
+
+    // Events that a script has sent on to another beacon route stay as they are, and take that route's topics.
+    if let (Some(Content::Beacon(earlier)), Content::Beacon(beacon)) =
+        (exchange.beacon_route.map(|route| &route.content), &route.content)
+        && (request.body.bytes().is_empty() || earlier.dialect.map(|d| d.name) == beacon.dialect.map(|d| d.name))
+    {
+        exchange.beacon_route = Some(route);
+        choose_topics(beacon, &mut exchange.batch);
+        return Ok(());
+    }
     read_events(exchange).await
 }
 
@@ -49,7 +69,9 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
         Box::pin(read_events(exchange)).await?;
     }
     // As in nginx, a subrequest is not asked again whether it may pass.
-    script::run(exchange, exchange.route().lua.access.filter(|_| exchange.request.depth == 0)).await
+    script::run(exchange, exchange.route().lua.access.filter(|_| exchange.request.depth == 0)).await?;
+    exchange.is_admitted = true;
+    Ok(())
 }
 
 fn identify(worker: &Worker, request: &Request, mode: Mode) -> Identity {
@@ -67,7 +89,7 @@ fn identify(worker: &Worker, request: &Request, mode: Mode) -> Identity {
 
 async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (route, request) = (exchange.route(), &mut exchange.request);
-    request.is_edited = false;
+    (request.is_edited, request.has_new_body) = (false, false);
     let Content::Beacon(beacon) = &route.content else { return Ok(()) };
     if matches!(request.head.method, Method::HEAD | Method::OPTIONS) {
         return Ok(());
@@ -86,7 +108,12 @@ async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
     if batch.repeated_size() > record_limit {
         return Err(Refusal::RecordsTooLarge);
     }
-    exchange.batch = Batch { extra: std::mem::take(&mut exchange.batch.extra), ..batch };
+    request.has_new_body = false;
+    if route.is_scripted && exchange.beacon_route.is_none() {
+        let body = request.body.bytes();
+        exchange.input = if body.is_empty() { Bytes::copy_from_slice(request.query()) } else { body.clone() };
+    }
+    exchange.batch = Batch { extra: mem::take(&mut exchange.batch.extra), ..batch };
     exchange.beacon_route = Some(route);
     choose_topics(beacon, &mut exchange.batch);
     let identity = &mut exchange.identity;
@@ -104,7 +131,7 @@ async fn decode<T: Send + 'static>(
 ) -> Result<T, Refusal> {
     let body = request.body.bytes();
     let deflate = !body.is_empty() && request.header(CONTENT_ENCODING).eq_ignore_ascii_case(b"deflate");
-    if body.len() <= LARGE_BODY {
+    if beacon::likely_size(body) <= LARGE_BODY {
         let small = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
         match read(Input { query: request.query(), body, deflate }, small) {
             Err(Refusal::InflatedTooLarge) if limits.max_inflated > LARGE_BODY => {}
@@ -124,7 +151,7 @@ async fn decode<T: Send + 'static>(
 
 fn choose_topics(beacon: &'static Beacon, Batch { text, events, .. }: &mut Batch) {
     let Some(field) = &beacon.topic_field else { return };
-    for event in events {
+    for event in events.iter_mut().filter(|event| event.topic.is_none()) {
         event.topic = event.field(text, field).and_then(|value| beacon.topic_map.get(&*value));
     }
 }

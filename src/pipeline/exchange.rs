@@ -5,6 +5,7 @@ use std::mem;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
+use bytes::Bytes;
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
 use hyper::{Method, Response, StatusCode, Version};
 use tokio::sync::mpsc;
@@ -46,12 +47,15 @@ pub struct Exchange {
     pub request: Request,
     pub identity: Identity,
     pub batch: Batch,
+    /// What `batch` was first decoded from, in case a script changes it and then fails.
+    pub input: Bytes,
     pub reply: Reply,
     pub refusal: Option<Refusal>,
     pub gzip: Option<Box<Gzip>>,
     pub context: Option<Box<Context>>,
     /// A script has answered with an error status, so a beacon makes no record.
     pub is_denied: bool,
+    pub is_admitted: bool,
     pub is_filtered: bool,
     is_complete: bool,
     pub is_committed: bool,
@@ -70,13 +74,15 @@ impl Exchange {
             beacon_route: None,
             call: None,
             request,
-            identity: Identity::default(),
+            identity: context.as_ref().map(|context| context.inherited_identity.clone()).unwrap_or_default(),
             batch: Batch::default(),
+            input: Bytes::new(),
             reply: Reply { headers: worker.spare_headers.take(), ..Reply::default() },
             refusal: None,
             gzip: None,
             context,
             is_denied: false,
+            is_admitted: false,
             is_filtered: false,
             is_complete: false,
             is_committed: false,
@@ -224,6 +230,7 @@ impl Exchange {
             if self.context.is_some() && !self.is_logged { headers.clone() } else { mem::take(headers) };
         let has_unread_body = self.request.body.is_unread();
         self.request.link.has_unread_input.set(has_unread_body);
+        self.request.link.ends_replies_by_closing.set(self.request.head.version == Version::HTTP_10);
         if self.request.head.version == Version::HTTP_2 {
             self.request.body.discard();
         } else if has_unread_body || self.worker.is_draining.get() {
@@ -238,6 +245,8 @@ impl Drop for Exchange {
     fn drop(&mut self) {
         if !self.is_logged {
             self.refusal.get_or_insert(Refusal::Abandoned);
+            // A script that was still deciding must not be passed by hanging up.
+            self.is_denied |= !self.is_admitted && self.context.is_some();
             let _ = catch_unwind(AssertUnwindSafe(|| log::run(self)));
         }
         if self.request.depth == 0 {

@@ -3,7 +3,7 @@
 use std::mem;
 use std::net::Ipv4Addr;
 
-use hyper::header::{REFERER, USER_AGENT};
+use hyper::header::{COOKIE, REFERER, USER_AGENT};
 
 use super::route::{Content, Route, Topics};
 use super::{Exchange, script};
@@ -51,7 +51,7 @@ fn commit_with(exchange: &mut Exchange, mut outbox: Outbox) -> Result<(), Refusa
     let limit = exchange.call.as_ref().and_then(|call| call.record_limit);
     let limit = beacon.map_or(usize::MAX, |beacon| limit.unwrap_or_else(|| beacon.record_limit(&exchange.request)));
     if let Some(format) = &route.format {
-        write_lines(exchange, format, topics, limit, &mut outbox)?;
+        as_recorded(exchange, |exchange| write_lines(exchange, format, topics, limit, &mut outbox))?;
     }
     let dialect = beacon.and_then(|beacon| beacon.dialect).map_or("", |dialect| dialect.name);
     write_records(exchange, topics, dialect, access, limit, &outbox)
@@ -66,7 +66,9 @@ fn prepare(exchange: &mut Exchange, route: &Route) -> Option<Option<Access>> {
     }
     let Exchange { request, batch, context, refusal, .. } = exchange;
     if !matches!(route.content, Content::Beacon(_)) {
-        *batch = Batch { extra: mem::take(&mut batch.extra), ..beacon::params_only(request.query()) };
+        // A line in a `format` has no `params`, so none can keep it from being written.
+        let query = if route.format.is_some() { b"" } else { request.query() };
+        *batch = Batch { extra: mem::take(&mut batch.extra), ..beacon::params_only(query) };
         return Some(Some(Access {
             status: if *refusal == Some(Refusal::Abandoned) { CLIENT_CLOSED } else { exchange.reply.status.as_u16() },
             bytes: exchange.streamed + exchange.reply.body.len() as u64,
@@ -79,10 +81,25 @@ fn prepare(exchange: &mut Exchange, route: &Route) -> Option<Option<Access>> {
         return None;
     }
     if let Some(error) = context.as_ref().and_then(|context| context.error()) {
-        let raw = if request.body.bytes().is_empty() { request.query() } else { request.body.bytes() };
-        batch.events = vec![Rejection::new(Fault::ScriptError, error, raw).into()];
+        batch.events = vec![Rejection::new(Fault::ScriptError, error, &exchange.input).into()];
     }
     Some(None)
+}
+
+/// Runs `write` with the request's addresses and cookies as the privacy settings let them be recorded.
+fn as_recorded<T>(exchange: &mut Exchange, write: impl FnOnce(&mut Exchange) -> T) -> T {
+    let (privacy, consent, request) = (&exchange.worker.site.privacy, exchange.identity.consent, &mut exchange.request);
+    let mask = |address| privacy.address(address, consent).unwrap_or(Ipv4Addr::UNSPECIFIED.into());
+    let mut link = request.link.beside();
+    link.peer.set_ip(mask(link.peer.ip()));
+    let (client, link) = (request.client, mem::replace(&mut request.link, link.into()));
+    request.client = mask(client);
+    if consent == Consent::Anonymous {
+        request.head.headers.remove(COOKIE);
+    }
+    let written = write(exchange);
+    (exchange.request.client, exchange.request.link) = (client, link);
+    written
 }
 
 /// Replaces the accepted events' records with lines in the route's format.
@@ -93,8 +110,6 @@ fn write_lines(
     limit: usize,
     outbox: &mut Outbox,
 ) -> Result<(), Refusal> {
-    let address = exchange.worker.site.privacy.address(exchange.request.client, exchange.identity.consent);
-    exchange.request.client = address.unwrap_or(Ipv4Addr::UNSPECIFIED.into());
     let (scope, limit, mut is_wanted) = (exchange.scope(), limit.saturating_add(outbox.size()), true);
     for index in 0..scope.batch.events.len() {
         let event = &scope.batch.events[index];

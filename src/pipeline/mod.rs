@@ -22,11 +22,11 @@ use std::cell::Cell;
 use std::future::poll_fn;
 use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::Poll;
 
-use hyper::Response;
+use hyper::{Response, Version};
 
 pub use route::Route;
 pub use router::Router;
@@ -39,6 +39,9 @@ use exchange::Exchange;
 
 /// nginx's limit.
 const MAX_REDIRECTS: usize = 10;
+
+/// With more requests than this in a worker, one whose client has left is dropped.
+const MAX_UNATTENDED: usize = 4096;
 
 /// Why a phase keeps the later ones from running.
 enum Halt {
@@ -81,7 +84,10 @@ async fn produce(exchange: &mut Exchange) -> Result<(), Refusal> {
         match phases.await {
             Ok(()) | Err(Halt::Answered) => return Ok(()),
             Err(Halt::Refused(refusal)) => return Err(refusal),
-            Err(Halt::Redirected) => exchange.request.is_internal = true,
+            // The query that comes with a new route is that route's, and says nothing of the events.
+            Err(Halt::Redirected) => {
+                (exchange.request.is_internal, exchange.request.is_edited) = (true, exchange.request.has_new_body)
+            }
         }
     }
     Err(Refusal::RedirectLoop)
@@ -105,9 +111,12 @@ pub fn respond(
     context: Option<Box<Context>>,
 ) -> impl Future<Output = io::Result<Response<ReplyBody>>> {
     let head = Rc::new(Cell::new(None));
+    let runs_on = request.head.version == Version::HTTP_2 && request.depth == 0 && worker.lua.get().is_some();
     let mut exchange = Exchange::new(worker, request, context, head.clone());
-    let mut life = Some(Box::pin(async move { live(&mut exchange).await }));
+    let mut life =
+        Life { future: Some(Box::pin(async move { live(&mut exchange).await })), worker: runs_on.then_some(worker) };
     poll_fn(move |context| {
+        let life = life.future();
         life.take_if(|life| life.as_mut().poll(context).is_ready());
         match head.take() {
             Some(response) => {
@@ -118,4 +127,25 @@ pub fn respond(
             None => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
         }
     })
+}
+
+/// hyper drops a request's future when an HTTP/2 client leaves. Scripts then run on, as they do on HTTP/1.
+struct Life<F: Future<Output = ()> + 'static> {
+    future: Option<Pin<Box<F>>>,
+    /// Present if it is to run on.
+    worker: Option<&'static Worker>,
+}
+
+impl<F: Future<Output = ()>> Life<F> {
+    fn future(&mut self) -> &mut Option<Pin<Box<F>>> {
+        &mut self.future
+    }
+}
+
+impl<F: Future<Output = ()>> Drop for Life<F> {
+    fn drop(&mut self) {
+        if self.worker.is_some_and(|worker| !worker.is_draining.get() && worker.in_flight.get() < MAX_UNATTENDED) {
+            self.future.take().map(tokio::task::spawn_local);
+        }
+    }
 }

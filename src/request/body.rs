@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
+use hyper::http::request::Parts;
 
 use super::{Buffers, Hold, Refusal, TempFile};
 
@@ -69,7 +70,8 @@ impl Body {
         self.hold.as_mut().map_or(Ok(()), |hold| hold.grow(bytes))
     }
 
-    pub async fn read(&mut self, limits: BodyLimits, buffers: &Rc<Buffers>) -> Result<(), Refusal> {
+    /// The head counts as buffered too: one HTTP/2 connection can hold many.
+    pub async fn read(&mut self, head: &Parts, limits: BodyLimits, buffers: &Rc<Buffers>) -> Result<(), Refusal> {
         let Some(incoming) = &mut self.incoming else {
             // It may have been read for a route with other limits, which then redirected.
             let fits =
@@ -81,6 +83,8 @@ impl Body {
             return Err(Refusal::BodyTooLarge);
         }
         let (mut hold, mut bytes, mut room) = (buffers.hold(), BytesMut::new(), limits.max_body);
+        let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        hold.grow(fields.sum::<usize>() + head.uri.path_and_query().map_or(0, |target| target.as_str().len()))?;
         let mut file = None::<TempFile>;
         loop {
             let collect = async {

@@ -23,6 +23,8 @@ pub struct Link {
     pub is_secure: bool,
     /// The client may still be sending when the connection closes.
     pub has_unread_input: Cell<bool>,
+    /// As HTTP/1.0 does, so that only a reset shows that one broke off.
+    pub ends_replies_by_closing: Cell<bool>,
     activity: Cell<(Activity, Instant)>,
 }
 
@@ -34,6 +36,7 @@ impl Link {
             local,
             is_secure: false,
             has_unread_input: Cell::new(false),
+            ends_replies_by_closing: Cell::new(false),
             activity: Cell::new((Activity::New, Instant::now())),
         }
     }

@@ -55,6 +55,7 @@ pub struct Request {
     pub named_route: Option<Box<[u8]>>,
     /// A script has changed the query or the body.
     pub is_edited: bool,
+    pub has_new_body: bool,
     /// In place of the one that was sent.
     query: Option<Box<[u8]>>,
 }
@@ -81,6 +82,7 @@ impl Request {
             is_internal: false,
             named_route: None,
             is_edited: false,
+            has_new_body: false,
             query: None,
         }
     }
@@ -111,7 +113,7 @@ impl Request {
             self.head.headers.insert(CONTENT_LENGTH, bytes.len().into());
         }
         self.body.replace(bytes);
-        self.is_edited = true;
+        (self.is_edited, self.has_new_body) = (true, true);
     }
 
     /// The user that an `Authorization: Basic` header names. Nothing has checked the password.

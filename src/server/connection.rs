@@ -7,6 +7,7 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
@@ -67,6 +68,9 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         (Ok(Ok(())), _) if watch.link.has_unread_input.get() => {}
         // Only a clean end gets TLS's `close_notify`, so that a reply that broke off is seen to.
         (Ok(Ok(())), _) => return socket.stream.say_last(b""),
+        _ if watch.link.ends_replies_by_closing.get() => {
+            return drop(SockRef::from(&*socket.stream.tcp()).set_linger(Some(Duration::ZERO)));
+        }
         _ => return,
     }
     socket.stream.say_last(b"");

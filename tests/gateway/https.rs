@@ -148,6 +148,9 @@ fn an_ipv6_listener_records_its_clients() {
     assert_eq!([record.text("ip"), record.text("host")], ["::1", "[::1]"]);
 }
 
+const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+/// `POST /batch`, in HPACK.
+const BATCH: &[u8] = b"\x83\x86\x04\x06/batch\x01\x01a";
 const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
 const SETTINGS: u8 = 4;
@@ -161,9 +164,9 @@ fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
 fn open_streams(gateway: &Gateway, count: u32, then: impl Fn(u32) -> Vec<u8>, awaited: u8) -> Option<Vec<u8>> {
     let mut client = TcpStream::connect(address(gateway, "")).unwrap();
     client.set_read_timeout(Some(PATIENCE)).unwrap();
-    let mut bytes = [&b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"[..], &frame(SETTINGS, 0, 0, b"")].concat();
+    let mut bytes = [PREFACE, &frame(SETTINGS, 0, 0, b"")].concat();
     for stream in (1..2 * count).step_by(2) {
-        bytes.extend([frame(HEADERS, 4, stream, b"\x83\x86\x04\x06/batch\x01\x01a"), then(stream)].concat());
+        bytes.extend([frame(HEADERS, 4, stream, BATCH), then(stream)].concat());
     }
     client.write_all(&bytes).unwrap();
     loop {
@@ -191,4 +194,25 @@ fn http2_streams_and_resets_are_bounded() {
     let farewell = open_streams(&gateway, 1000, |stream| frame(RST_STREAM, 0, stream, &[0, 0, 0, 8]), GOAWAY);
     assert!(farewell.as_ref().is_none_or(|frame| frame[11] == ENHANCE_YOUR_CALM), "{farewell:?}");
     gateway.assert_no_records();
+}
+
+#[test]
+fn the_heads_of_waiting_streams_count_against_max_buffered() {
+    let gateway = Config::new().server("max_buffered = 100").start();
+    let header = [&b"\x00\x01x\x64"[..], &[b'a'; 100]].concat();
+    let mut client = TcpStream::connect(address(&gateway, "")).unwrap();
+    let streams = [1, 3].map(|stream| frame(HEADERS, 4, stream, &[BATCH, &header].concat())).concat();
+    client.write_all(&[PREFACE, &frame(SETTINGS, 0, 0, b""), &streams].concat()).unwrap();
+    gateway.assert_refusals("buffers_full", 1);
+}
+
+#[test]
+fn a_script_decides_even_if_its_http2_client_has_left() {
+    let script = "ngx.log(ngx.ERR, [[begun]]) ngx.sleep(0.3) require([[beacongate]]).set([[seen]], true)";
+    let mut gateway = Config::new().beacon(&format!("lua.access = '{script}'")).start();
+    let mut client = TcpStream::connect(address(&gateway, "")).unwrap();
+    client.write_all(&[PREFACE, &frame(SETTINGS, 0, 0, b""), &frame(HEADERS, 5, 1, BATCH)].concat()).unwrap();
+    wait_until("the script to begin", || gateway.logged("begun") == 1);
+    client.write_all(&frame(RST_STREAM, 0, 1, &[0, 0, 0, 8])).unwrap();
+    assert_eq!(gateway.tail().next_records(1)[0]["extra"]["seen"], true);
 }

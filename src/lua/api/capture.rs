@@ -48,6 +48,7 @@ pub fn capture(call: &mut Call) -> Outcome {
     let shared = (variables == 2.0).then(|| Rc::new(RefCell::default()));
     let mut context =
         Context { task: Some(task), has_lost_records, shared_variables: shared.clone(), ..Context::default() };
+    context.inherited_identity = scope.identity.clone();
     if variables != 0.0 {
         context.variables = scope.context.variables.clone();
     }

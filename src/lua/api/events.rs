@@ -4,10 +4,11 @@ use super::{Call, DONE, Outcome};
 use crate::beacon::Event;
 use crate::lua::{Outbox, Program, Scope};
 use crate::record::Topic;
-use crate::units::{KIB, MIB};
+use crate::units::MIB;
 
 const MAX_OUTBOX: usize = 16 * MIB;
-const MAX_KEY: usize = KIB / 4;
+/// The journal's limit.
+const MAX_KEY: usize = u16::MAX as usize;
 
 fn event<'a>(scope: &'a mut Scope, index: f64) -> Result<&'a mut Event, String> {
     scope.batch.events.get_mut(index as usize).ok_or_else(|| "the event has been committed".into())

@@ -118,3 +118,29 @@ fn a_redirect_in_a_loop_or_to_an_unknown_name_is_a_500() {
         assert_eq!(gateway.run(code).status, 500, "{code}");
     }
 }
+
+#[test]
+fn the_input_that_is_kept_is_what_the_client_sent() {
+    for code in ["ngx.req.set_uri_args({}) ngx.req.set_body_data('') error('x')", "ngx.exec('/run')"] {
+        let mut gateway = Config::new().handler("access", code).runner("lua.access = 'error([[x]])'").start();
+        gateway.accept_one(&Request::get("/t.gif?d=%7B%7D")).assert_rejected("script_error", "d=%7B%7D");
+        gateway.accept_one(&Request::batch("[{}]")).assert_rejected("script_error", "[{}]");
+    }
+}
+
+#[test]
+fn a_handler_cannot_succeed_over_a_pending_subrequest() {
+    let gateway = Config::new().runner("").start();
+    let spawn = "local t = ngx.thread.spawn(ngx.location.capture, '/run', { body = 'ngx.sleep(0.05)' })";
+    for ending in ["ngx.exit(200)", "ngx.exec('/t.gif')", "ngx.redirect('/')", "assert(ngx.thread.kill(t))"] {
+        assert_eq!(gateway.run(&format!("{spawn} {ending}")).status, 500, "{ending}");
+    }
+    assert_eq!(gateway.logged("pending subrequests"), 4);
+}
+
+#[test]
+fn a_reply_that_breaks_off_is_a_reset_for_an_http_1_0_client() {
+    let gateway = Config::new().runner("").start();
+    let request = Request::post("/run", "ngx.say(('x'):rep(3e5)) ngx.sleep(0.05) error('x')").http_1_0();
+    assert_eq!(gateway.connect().try_send(&request).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}

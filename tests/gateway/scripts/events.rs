@@ -78,3 +78,24 @@ fn a_body_that_rewrite_replaces_is_decoded_anew() {
         Config::new().handler("rewrite", "ngx.req.set_body_data(ngx.req.get_body_data():reverse())").start();
     assert_eq!(gateway.accept_one(&Request::batch(r#"}1:"a"{"#))["event"], json!({"a": 1}));
 }
+
+#[test]
+fn events_sent_on_to_another_beacon_route_keep_their_edits_and_take_its_topic() {
+    let code = "local b = require 'beacongate'
+        for _, event in ipairs(b.events()) do if event.data.a == 2 then event:drop() else event:set('x', 1) end end
+        b.set_ucid('42') ngx.exec('/other')";
+    let config = Config::new().beacon("identity = 'read'").handler("access", code);
+    let mut gateway = config.route("path = '/other'\ncontent = 'beacon'\ntopic = 'other'").start();
+    for request in [Request::pixel(r#"{"a":1}"#), Request::batch(r#"[{"a":1},{"a":2}]"#)] {
+        let record = gateway.accept_one(&request);
+        let fields = json!([record["topic"], record["event"], record["extra"], record["ucid"]]);
+        assert_eq!(fields, json!(["other", {"a": 1}, {"x": 1}, "42"]));
+    }
+}
+
+#[test]
+fn a_subrequest_has_the_visitor_that_its_caller_was_given() {
+    let mut gateway = Config::new().runner("identity = 'set'").start();
+    let reply = gateway.run("ngx.location.capture('/t.gif')");
+    assert_eq!(reply.cookie("uuid").unwrap().value(), gateway.record().text("uuid"));
+}

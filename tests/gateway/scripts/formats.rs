@@ -41,3 +41,18 @@ fn a_line_end_in_a_value_cannot_start_a_line_in_a_file() {
     let line: serde_json::Value = serde_json::from_str(&gateway.tail().next_lines(1)[0]).unwrap();
     assert_eq!(line["payload"], "e30Ke30=");
 }
+
+#[test]
+fn a_parameter_that_is_not_utf_8_does_not_cost_a_line() {
+    let mut gateway = Config::new().route("path = '/f'\ncontent = 'gif'\ntopic = 'f'\nformat = '$args'").start();
+    gateway.send(&Request::get("/f?q=%D6%D0")).assert_gif();
+    assert_eq!(gateway.tail().next_lines(1), ["q=%D6%D0"]);
+}
+
+#[test]
+fn a_line_of_an_anonymous_client_has_no_address_or_cookie() {
+    let format = "format = '$remote_addr $realip_remote_addr $proxy_add_x_forwarded_for $cookie_uuid $http_cookie'";
+    let mut gateway = Config::new().beacon(format).start();
+    gateway.send(&Request::pixel("{}").header("SP-Anonymous", "*").header("Cookie", "uuid=a")).assert_gif();
+    assert_eq!(gateway.tail().next_lines(1), ["0.0.0.0 0.0.0.0 0.0.0.0 - -"]);
+}
