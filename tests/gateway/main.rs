@@ -7,6 +7,7 @@ mod admin;
 mod as_root;
 mod backlog;
 mod bodies;
+mod browser;
 mod check;
 mod commands;
 mod cookies;
