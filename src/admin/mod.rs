@@ -34,6 +34,7 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 /// A peer that reads nothing for this long is dropped, so that it does not keep one of the places.
 const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 const TEXT: &str = "text/plain; charset=utf-8";
+const SCRIPT: &str = "text/javascript; charset=utf-8";
 /// Whatever a client's text holds, the page can run and load nothing but its own files.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
     base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
@@ -114,7 +115,17 @@ fn answer(request: &Request<Incoming>, settings: &Settings, monitor: &Monitor) -
         ("/tail", _) => tail::answer(request.uri().query().unwrap_or_default()),
         ("/", _) => ok("text/html; charset=utf-8", include_str!("page/index.html")),
         ("/page.css", _) => ok("text/css; charset=utf-8", include_str!("page/page.css")),
-        ("/page.js", _) => ok("text/javascript; charset=utf-8", include_str!("page/page.js")),
+        ("/page.js", _) => ok(SCRIPT, include_str!("page/page.js")),
+        ("/chart.js", _) => ok(SCRIPT, include_str!("page/chart.js")),
+        ("/dom.js", _) => ok(SCRIPT, include_str!("page/dom.js")),
+        ("/figures.js", _) => ok(SCRIPT, include_str!("page/figures.js")),
+        ("/format.js", _) => ok(SCRIPT, include_str!("page/format.js")),
+        ("/gateway.js", _) => ok(SCRIPT, include_str!("page/gateway.js")),
+        ("/history.js", _) => ok(SCRIPT, include_str!("page/history.js")),
+        ("/json.js", _) => ok(SCRIPT, include_str!("page/json.js")),
+        ("/raw.js", _) => ok(SCRIPT, include_str!("page/raw.js")),
+        ("/row.js", _) => ok(SCRIPT, include_str!("page/row.js")),
+        ("/tail.js", _) => ok(SCRIPT, include_str!("page/tail.js")),
         _ => whole(StatusCode::NOT_FOUND, TEXT, "Not found.\n"),
     };
     let asks_for_token = (response.status() == StatusCode::UNAUTHORIZED)

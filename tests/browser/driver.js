@@ -94,6 +94,8 @@ async function main() {
     },
     evaluate: (code) => tab.evaluate(code),
     click: (selector) => tab.click(selector),
+    fill: (selector, text) => tab.fill(selector, text),
+    press: (key) => tab.keyboard.press(key),
     setOffline: (isOffline) => context.setOffline(isOffline),
     seen: (what) => seen[what],
   };

@@ -1,5 +1,6 @@
 //! Real Chromium, on a page whose origin is not the gateway's. The pages are the snippets in the manual.
 
+mod live_page;
 mod pixel;
 mod sdks;
 mod tracker;

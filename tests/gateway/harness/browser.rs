@@ -93,6 +93,15 @@ impl Browser {
         self.call(json!(["click", selector]))
     }
 
+    #[track_caller]
+    pub fn fill(&mut self, selector: &str, text: &str) {
+        self.call(json!(["fill", selector, text]))
+    }
+
+    pub fn press(&mut self, key: &str) {
+        self.call(json!(["press", key]))
+    }
+
     pub fn set_offline(&mut self, is_offline: bool) {
         self.call(json!(["setOffline", is_offline]))
     }
