@@ -94,6 +94,8 @@ async function main() {
     },
     evaluate: (code) => tab.evaluate(code),
     click: (selector) => tab.click(selector),
+    fill: (selector, text) => tab.fill(selector, text),
+    press: (key) => tab.keyboard.press(key),
     setOffline: (isOffline) => context.setOffline(isOffline),
     async seen(what) {
       // The tab's reports keep their order, so after this round trip none is on its way. A navigation may cut it short.
