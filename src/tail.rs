@@ -7,6 +7,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -54,8 +56,14 @@ impl Filter {
             && (self.topics.is_empty() || self.topics.iter().any(|t| t == topic))
     }
 
-    fn finds(&self, text: &[u8]) -> bool {
-        memmem::find(text, self.text.as_bytes()).is_some()
+    /// A rejected record has its input in base64, and that is searched too.
+    fn finds(&self, kind: Kind, text: &[u8]) -> bool {
+        let holds = |text: &[u8]| memmem::find(text, self.text.as_bytes()).is_some();
+        let input = || {
+            let raw = &text[memmem::find(text, br#","raw":""#)? + 8..];
+            BASE64_STANDARD.decode(&raw[..memchr::memchr(b'"', raw).unwrap_or(raw.len() / 4 * 4)]).ok()
+        };
+        holds(text) || kind == Kind::Rejected && input().is_some_and(|input| holds(&input))
     }
 }
 
@@ -114,7 +122,7 @@ impl Tap {
         };
         for viewer in self.viewers.iter().filter(|viewer| viewer.filter.takes(kind, topic)) {
             let is_skipped = viewer.queue.capacity() == 0
-                || share(&|text| viewer.filter.finds(text)).is_some_and(|item| viewer.queue.try_send(item).is_err());
+                || share(&|text| viewer.filter.finds(kind, text)).is_some_and(|item| viewer.queue.try_send(item).is_err());
             if is_skipped {
                 viewer.skipped.fetch_add(1, Relaxed);
             }
@@ -141,7 +149,7 @@ impl View {
             return None;
         }
         let (queue, items) = mpsc::channel(QUEUE);
-        let is_wanted = |item: &&Arc<Item>| filter.takes(item.kind, &item.topic) && filter.finds(item.text.as_bytes());
+        let is_wanted = |item: &&Arc<Item>| filter.takes(item.kind, &item.topic) && filter.finds(item.kind, item.text.as_bytes());
         let mut kept: Vec<_> = hub.recent.iter().flatten().filter(is_wanted).collect();
         kept.sort_by_key(|item| item.time);
         kept[kept.len().saturating_sub(recent)..].iter().for_each(|item| drop(queue.try_send(Arc::clone(item))));

@@ -68,6 +68,16 @@ fn tail_says_why_a_beacon_did_not_arrive_and_lets_no_client_steer_the_terminal()
 }
 
 #[test]
+fn tail_finds_a_rejected_beacon_by_what_it_held() {
+    let gateway = Gateway::start();
+    ["{hay", "{needle", "{more hay"].iter().for_each(|body| gateway.send(&Request::batch(body)).assert_gif());
+    let mut tail = command(&gateway, "tail --json --text needle").stdout(Stdio::piped()).spawn().unwrap();
+    let line = BufReader::new(tail.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+    tail.kill().and_then(|()| tail.wait()).unwrap();
+    Record::parse(&line).assert_rejected("invalid_json", "{needle");
+}
+
+#[test]
 fn the_log_has_levels_and_a_json_form() {
     let folder = TempDir::new().unwrap();
     let config = Config::new().table("[log]", "level = 'warn'\nformat = 'json'");
