@@ -2,5 +2,6 @@
 
 mod cases;
 mod differential;
+mod examples;
 mod peers;
 mod uploads;
