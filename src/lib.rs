@@ -27,6 +27,7 @@ mod account;
 mod channel;
 mod logging;
 mod metrics;
+mod scheduling;
 mod tail;
 mod units;
 mod unread;

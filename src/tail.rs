@@ -122,7 +122,8 @@ impl Tap {
         };
         for viewer in self.viewers.iter().filter(|viewer| viewer.filter.takes(kind, topic)) {
             let is_skipped = viewer.queue.capacity() == 0
-                || share(&|text| viewer.filter.finds(kind, text)).is_some_and(|item| viewer.queue.try_send(item).is_err());
+                || share(&|text| viewer.filter.finds(kind, text))
+                    .is_some_and(|item| viewer.queue.try_send(item).is_err());
             if is_skipped {
                 viewer.skipped.fetch_add(1, Relaxed);
             }
@@ -149,7 +150,8 @@ impl View {
             return None;
         }
         let (queue, items) = mpsc::channel(QUEUE);
-        let is_wanted = |item: &&Arc<Item>| filter.takes(item.kind, &item.topic) && filter.finds(item.kind, item.text.as_bytes());
+        let is_wanted =
+            |item: &&Arc<Item>| filter.takes(item.kind, &item.topic) && filter.finds(item.kind, item.text.as_bytes());
         let mut kept: Vec<_> = hub.recent.iter().flatten().filter(is_wanted).collect();
         kept.sort_by_key(|item| item.time);
         kept[kept.len().saturating_sub(recent)..].iter().for_each(|item| drop(queue.try_send(Arc::clone(item))));

@@ -44,10 +44,13 @@ fn decode_plainly(mut rest: &[u8], out: &mut [u8]) -> usize {
     written
 }
 
-/// Sixteen bytes at a time, with no branch on what they are. In encoded JSON a branch would be a coin toss.
+/// 32 bytes at a time, with no branch on what they are. In encoded JSON a branch would be a coin toss.
 #[cfg(target_arch = "x86_64")]
 mod blocks {
     use std::arch::x86_64::*;
+
+    /// A block, and the digits of an escape that starts at its end.
+    const WINDOW: usize = 34;
 
     /// For each set of eight bytes to keep, their places in order.
     const PLACES: [u64; 256] = {
@@ -62,41 +65,44 @@ mod blocks {
     /// Decodes all but the last few bytes into `out`, which is as long. Returns how many it read and wrote.
     #[allow(unsafe_code)]
     pub fn decode(encoded: &[u8], out: &mut [u8]) -> (usize, usize) {
-        let can = encoded.len() >= 18 && is_x86_feature_detected!("sse4.1") && is_x86_feature_detected!("popcnt");
+        let can = encoded.len() >= WINDOW && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
         // SAFETY: the processor has the instructions.
         if can { unsafe { decode_blocks(encoded, out) } } else { (0, 0) }
     }
 
-    #[target_feature(enable = "sse4.1,popcnt")]
+    #[target_feature(enable = "avx2,popcnt")]
     fn decode_blocks(encoded: &[u8], out: &mut [u8]) -> (usize, usize) {
-        let all = |byte: u8| _mm_set1_epi8(byte as i8);
-        let at_most = |bytes, bound| _mm_cmpeq_epi8(_mm_min_epu8(bytes, all(bound)), bytes);
+        let all = |byte: u8| _mm256_set1_epi8(byte as i8);
+        let at_most = |bytes, bound| _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, all(bound)), bytes);
         // Each byte's value as a hex digit, and whether it is one.
         let hex = |bytes| {
-            let (digit, letter) =
-                (_mm_sub_epi8(bytes, all(b'0')), _mm_sub_epi8(_mm_or_si128(bytes, all(0x20)), all(b'a')));
-            let value = _mm_and_si128(_mm_min_epu8(digit, _mm_add_epi8(letter, all(10))), all(0x0f));
-            (value, _mm_or_si128(at_most(digit, 9), at_most(letter, 5)))
+            let digit = _mm256_sub_epi8(bytes, all(b'0'));
+            let letter = _mm256_sub_epi8(_mm256_or_si256(bytes, all(0x20)), all(b'a'));
+            let value = _mm256_and_si256(_mm256_min_epu8(digit, _mm256_add_epi8(letter, all(10))), all(0x0f));
+            (value, _mm256_or_si256(at_most(digit, 9), at_most(letter, 5)))
         };
-        let (mut read, mut written, mut digits) = (0, 0, 0_u32);
-        while let Some(window) = encoded[read..].first_chunk::<18>() {
+        let (mut read, mut written, mut digits) = (0, 0, 0_u64);
+        while let Some(window) = encoded[read..].first_chunk::<WINDOW>() {
             let load = |from: usize| {
-                let bits = u128::from_le_bytes(*window[from..].first_chunk().expect("16 of 18 bytes"));
-                _mm_set_epi64x((bits >> 64) as i64, bits as i64)
+                let word = |index: usize| i64::from_le_bytes(window[from..].as_chunks().0[index]);
+                _mm256_set_epi64x(word(3), word(2), word(1), word(0))
             };
             let (bytes, (high, is_high), (low, is_low)) = (load(0), hex(load(1)), hex(load(2)));
-            let is_escape = _mm_and_si128(_mm_cmpeq_epi8(bytes, all(b'%')), _mm_and_si128(is_high, is_low));
-            let plain = _mm_blendv_epi8(bytes, all(b' '), _mm_cmpeq_epi8(bytes, all(b'+')));
-            let decoded = _mm_blendv_epi8(plain, _mm_or_si128(_mm_slli_epi16(high, 4), low), is_escape);
+            let is_escape = _mm256_and_si256(_mm256_cmpeq_epi8(bytes, all(b'%')), _mm256_and_si256(is_high, is_low));
+            let plain = _mm256_blendv_epi8(bytes, all(b' '), _mm256_cmpeq_epi8(bytes, all(b'+')));
+            let decoded = _mm256_blendv_epi8(plain, _mm256_or_si256(_mm256_slli_epi16(high, 4), low), is_escape);
             // The two digits of each escape are dropped. The last one's may lie in the next block.
-            let escapes = _mm_movemask_epi8(is_escape) as u32;
+            let escapes = u64::from(_mm256_movemask_epi8(is_escape) as u32);
             digits |= escapes << 1 | escapes << 2;
-            for (half, kept) in [(decoded, !digits as u8), (_mm_srli_si128(decoded, 8), !(digits >> 8) as u8)] {
-                let packed = _mm_shuffle_epi8(half, _mm_cvtsi64_si128(PLACES[usize::from(kept)] as i64));
-                out[written..written + 8].copy_from_slice(&_mm_cvtsi128_si64(packed).to_le_bytes());
-                written += kept.count_ones() as usize;
+            let (front, back) = (_mm256_castsi256_si128(decoded), _mm256_extracti128_si256(decoded, 1));
+            let quarters = [front, _mm_srli_si128(front, 8), back, _mm_srli_si128(back, 8)];
+            let (room, mut used) = (&mut out[written..written + 32], 0);
+            for (quarter, kept) in quarters.into_iter().zip((!digits).to_le_bytes()) {
+                let packed = _mm_shuffle_epi8(quarter, _mm_cvtsi64_si128(PLACES[usize::from(kept)] as i64));
+                room[used..used + 8].copy_from_slice(&_mm_cvtsi128_si64(packed).to_le_bytes());
+                used += kept.count_ones() as usize;
             }
-            (read, digits) = (read + 16, digits >> 16);
+            (read, written, digits) = (read + 32, written + used, digits >> 32);
         }
         (read + digits.count_ones() as usize, written)
     }
@@ -120,7 +126,7 @@ mod tests {
     fn blocks_decode_as_single_bytes_do() {
         let mut random = StdRng::seed_from_u64(1);
         for _ in 0..20_000 {
-            let length = random.random_range(0..80);
+            let length = random.random_range(0..140);
             let mut byte =
                 || [b'%', b"09afAF+/:@G`g"[random.random_range(0..13)], random.random()][random.random_range(0..5) / 2];
             let encoded: Vec<u8> = (0..length).map(|_| byte()).collect();

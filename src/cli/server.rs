@@ -96,6 +96,8 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
         }
     }
     let admin = Admin::start(config.admin, for_admin, &config.pools)?;
+    // This thread accepts connections from here on.
+    crate::scheduling::never_preempt();
     Ok(Running { server, admin, pools, journal, couriers, drain_timeout, stop_delay })
 }
 

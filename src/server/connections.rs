@@ -11,8 +11,10 @@ use std::time::{Duration, Instant};
 use super::Settings;
 use crate::request::{Activity, Buffers, Hold, Link, Refusal};
 
-/// An idle connection gives up its buffers after this long.
+/// An idle connection gives up its 16 KiB of buffers after this long, and sooner if there are many.
 const PARK_AFTER: Duration = Duration::from_secs(2);
+const PARK_IN_A_CROWD: Duration = Duration::from_millis(50);
+const CROWD: usize = 256;
 /// In a drain, a client that is about to reuse its connection gets this long to do so and be told to close.
 const DRAIN_GRACE: Duration = Duration::from_secs(1);
 /// hyper closes an HTTP/2 connection itself once its streams end. This is for a client that has gone silent.
@@ -66,7 +68,13 @@ impl Watch {
         is_idle.then_some(since)
     }
 
-    fn due_order(&self, now: Instant, settings: &Settings, drain: Option<Instant>) -> Option<Order> {
+    fn due_order(
+        &self,
+        now: Instant,
+        settings: &Settings,
+        drain: Option<Instant>,
+        park_after: Duration,
+    ) -> Option<Order> {
         if let Some(since) = self.stalled_since.get() {
             return (now - since >= settings.send_timeout).then_some(Order::Close);
         }
@@ -83,7 +91,7 @@ impl Watch {
             Activity::New if age >= settings.head_timeout => Some(Order::Close),
             Activity::Idle if age >= settings.idle_timeout => Some(Order::Close),
             _ if drain.is_some_and(|start| now - start.max(since) >= grace) => Some(Order::Close),
-            _ => (age >= PARK_AFTER && !self.is_parked.get()).then_some(Order::Park),
+            _ => (age >= park_after && !self.is_parked.get()).then_some(Order::Park),
         }
     }
 }
@@ -120,9 +128,9 @@ impl Connections {
 
     /// `drain` is when the drain began, if it has.
     pub fn sweep(&self, settings: &Settings, drain: Option<Instant>) {
-        let now = Instant::now();
+        let (now, park_after) = (Instant::now(), if self.len() > CROWD { PARK_IN_A_CROWD } else { PARK_AFTER });
         for watch in self.watches.borrow().values().filter(|watch| watch.order.get().is_none()) {
-            watch.due_order(now, settings, drain).inspect(|&order| watch.give(order));
+            watch.due_order(now, settings, drain, park_after).inspect(|&order| watch.give(order));
         }
     }
 

@@ -22,7 +22,8 @@ pub async fn run() -> anyhow::Result<()> {
     let _ignored =
         [SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
             .map(signal);
-    yield_to_the_server();
+    // PHP inherits this. The worker that has just handed it a request has more to hand out, and pixels to answer.
+    crate::scheduling::never_preempt();
     // Workers are forked as grandchildren of the fork server, and so become ours.
     process::set_child_subreaper(Some(process::getpid()))?;
 
@@ -45,14 +46,6 @@ pub async fn run() -> anyhow::Result<()> {
     drop(launcher);
     // Whatever the scripts have started goes too, and this process with it.
     Ok(process::kill_process_group(process::getpid(), Signal::KILL)?)
-}
-
-/// PHP inherits this policy. It keeps its share of the processor, but no longer preempts the thread that has just
-/// handed it a request, and that has more to hand out and pixels to answer.
-#[allow(unsafe_code)]
-fn yield_to_the_server() {
-    // SAFETY: the parameters are plain numbers, for which zero is right. A failure changes nothing.
-    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
 }
 
 /// Returns when the server has gone.
