@@ -82,6 +82,17 @@ impl Params {
     /// Writes `params`, with each name's first value, and `params_repeated`.
     pub fn write(mut self, batch: &mut Batch) {
         let text = |range: &Range<usize>| &self.text[range.clone()];
+        let is_first =
+            |index: usize| self.pairs[..index].iter().all(|(name, _)| text(name) != text(&self.pairs[index].0));
+        // The usual case needs no sorting.
+        if self.pairs.len() <= 8 && (1..self.pairs.len()).all(is_first) {
+            batch.params = list(&mut batch.text, *b"{}", &self.pairs, |out, (name, value)| {
+                json::string(out, text(name));
+                out.push(b':');
+                json::string(out, text(value));
+            });
+            return;
+        }
         self.pairs.sort_by(|a, b| text(&a.0).cmp(text(&b.0)));
         let mut groups: Vec<_> = self.pairs.chunk_by(|a, b| text(&a.0) == text(&b.0)).collect();
         groups.sort_unstable_by_key(|group| group[0].0.start);

@@ -50,7 +50,10 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     }
     let in_memory = if matches!(route.content, Content::Php(_)) { PHP_BODY_IN_MEMORY } else { usize::MAX };
     let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
-    request.body.read(&request.head, limits, &worker.buffers).await?;
+    // Boxed, like all that a pixel never waits for, so that its future stays small.
+    if request.body.is_unread() || request.body.length() > 0 {
+        Box::pin(request.body.read(&request.head, limits, &worker.buffers)).await?;
+    }
 
     // Events that a script has sent on to another beacon route stay as they are, and take that route's topics.
     if let (Some(Content::Beacon(earlier)), Content::Beacon(beacon)) =
@@ -139,7 +142,7 @@ async fn decode<T: Send + 'static>(
         }
     }
     let (query, body) = (request.query().to_vec(), body.clone());
-    let permit = LARGE_DECODINGS.acquire().await;
+    let permit = Box::pin(LARGE_DECODINGS.acquire()).await;
     let decoding = tokio::task::spawn_blocking(move || {
         let _permit = permit;
         read(Input { query: &query, body: &body, deflate }, limits)
