@@ -1,5 +1,6 @@
 //! Who may take how much room. The totals live in a mapped file, so that the limits hold over two servers.
 
+use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,8 @@ const PAGE: usize = 4 * KIB;
 const LARGE_COMMIT: usize = 16 * KIB;
 const MAX_SPARE_BYTES: usize = 32 * MIB;
 
+type Spare = (PathBuf, Mapped);
+
 pub struct Space {
     pub settings: Settings,
     /// What segments may take of `settings.memory_limit`. The rest is for cursors, which take a page each.
@@ -29,8 +32,8 @@ pub struct Space {
     workers: usize,
     totals: Mapping,
     _shared_lock: File,
-    /// Emptied segments, kept because a copy into a reused mapping costs a third of one into a fresh mapping.
-    spares: Mutex<Vec<(PathBuf, Mapped)>>,
+    /// Emptied segments, oldest first. A copy into a reused mapping costs a third of one into a fresh mapping.
+    spares: Mutex<VecDeque<Spare>>,
     spare_bytes: AtomicUsize,
 }
 
@@ -118,15 +121,16 @@ impl Space {
 
     /// An empty segment at `path`, of at least `size` bytes.
     pub fn allocate(&self, path: &Path, size: usize) -> Result<Mapped, Full> {
-        if size <= self.segment_size
-            && let Some((old_path, mapped)) = self.take_spare()
-        {
+        let size = size.max(self.segment_size).next_multiple_of(PAGE);
+        // Outsize commits are seldom of one size, so they may waste a little.
+        let most = if size == self.segment_size { size } else { size + size / 8 };
+        let fits = |spare: &Spare| (size..=most).contains(&spare.1.size());
+        if let Some((old_path, mapped)) = self.take_spare(|spares| spares.iter().rposition(fits)) {
             if fs::rename(&old_path, path).is_ok() {
                 return Ok(mapped);
             }
             self.remove(Tier::Memory, &old_path, mapped.size());
         }
-        let size = size.max(self.segment_size).next_multiple_of(PAGE);
         while !self.reserve(Tier::Memory, size, self.memory_limit) {
             if !self.drop_spare() {
                 return Err(Full::Limit);
@@ -143,9 +147,11 @@ impl Space {
     /// Takes back a memory segment that is no longer needed.
     pub fn recycle(&self, path: PathBuf, mut mapped: Mapped) {
         let room = MAX_SPARE_BYTES.min(self.memory_limit / 4);
-        if mapped.size() != self.segment_size || self.spare_bytes.load(Relaxed) + mapped.size() > room {
+        if mapped.size() > room {
             return self.remove(Tier::Memory, &path, mapped.size());
         }
+        // The oldest make way, so that the spares come to have the sizes that are asked for.
+        while self.spare_bytes.load(Relaxed) + mapped.size() > room && self.drop_spare() {}
         mapped.clear();
         // Under its old name, the empty file would hide the copy on disk from whoever adopts the stream.
         let spare_path = path.with_extension("spare");
@@ -153,7 +159,7 @@ impl Space {
             return self.remove(Tier::Memory, &path, mapped.size());
         }
         self.spare_bytes.fetch_add(mapped.size(), Relaxed);
-        self.spares.lock().unwrap().push((spare_path, mapped));
+        self.spares.lock().unwrap().push_back((spare_path, mapped));
     }
 
     pub fn remove(&self, tier: Tier, path: &Path, size: usize) {
@@ -162,11 +168,13 @@ impl Space {
     }
 
     pub fn drop_spare(&self) -> bool {
-        self.take_spare().map(|(path, mapped)| self.remove(Tier::Memory, &path, mapped.size())).is_some()
+        self.take_spare(|_| Some(0)).map(|(path, mapped)| self.remove(Tier::Memory, &path, mapped.size())).is_some()
     }
 
-    fn take_spare(&self) -> Option<(PathBuf, Mapped)> {
-        let spare = self.spares.lock().unwrap().pop()?;
+    fn take_spare(&self, choose: impl FnOnce(&VecDeque<Spare>) -> Option<usize>) -> Option<Spare> {
+        let mut spares = self.spares.lock().unwrap();
+        let chosen = choose(&spares)?;
+        let spare = spares.remove(chosen)?;
         self.spare_bytes.fetch_sub(spare.1.size(), Relaxed);
         Some(spare)
     }
@@ -185,4 +193,43 @@ fn segment_bytes(top: &Path) -> io::Result<u64> {
         }
     }
     Ok(total)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Its segments are of 1 MiB, and its spares may take just under 12 MiB.
+    fn space(folder: &Path) -> Space {
+        Space::open(Settings { memory_dir: folder.into(), spill_dir: folder.into(), ..Settings::default() }, 1).unwrap()
+    }
+
+    fn use_once(space: &Space, name: &str, size: usize) {
+        let path = space.folder(Tier::Memory).join(name);
+        space.recycle(path.clone(), space.allocate(&path, size).unwrap());
+    }
+
+    #[test]
+    fn an_outsize_spare_goes_only_to_a_commit_of_about_its_size() {
+        let folder = tempfile::tempdir().unwrap();
+        let space = space(folder.path());
+        use_once(&space, "first", 1100 * KIB);
+        let size_for = |size: usize| space.allocate(&folder.path().join(size.to_string()), size).unwrap().size();
+        assert_eq!([1, 1104 * KIB, 1040 * KIB].map(size_for), [MIB, 1104 * KIB, 1100 * KIB]);
+        use_once(&space, "second", 4 * MIB);
+        assert_eq!(size_for(3 * MIB), 3 * MIB);
+    }
+
+    #[test]
+    fn the_oldest_spares_make_way_within_a_quarter_of_memory() {
+        let folder = tempfile::tempdir().unwrap();
+        let space = space(folder.path());
+        for mebibytes in [2, 3, 4, 5, 12] {
+            use_once(&space, &mebibytes.to_string(), mebibytes * MIB);
+        }
+        let mut names: Vec<_> = folders::list(folder.path()).unwrap().into_iter().map(|(name, _)| name).collect();
+        names.sort();
+        assert_eq!(names, ["4.spare", "5.spare", folders::USAGE]);
+        assert_eq!((space.total(Tier::Memory).load(Relaxed), space.used(Tier::Memory)), (9 * MIB as u64, 0));
+    }
 }
