@@ -38,6 +38,6 @@ pub use cli::main;
 #[doc(hidden)]
 pub mod benchmarks {
     pub use crate::beacon::{Batch, Input, Limits, decode};
-    pub use crate::journal::{Cursor, Journal, Parting, Settings, Subscription, Writer, entry_size};
+    pub use crate::journal::{Cursor, Journal, Parting, Progress, Settings, Subscription, Writer, entry_size};
     pub use crate::record::{Envelope, Frame};
 }

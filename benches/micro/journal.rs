@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use beacongate::benchmarks::{Cursor, Journal, Parting, Settings, Subscription, Writer, entry_size};
+use beacongate::benchmarks::{Cursor, Journal, Parting, Progress, Settings, Subscription, Writer, entry_size};
 use criterion::{Criterion, Throughput};
 
 use crate::records;
@@ -84,11 +84,12 @@ impl Stream {
     fn drain(&mut self) -> usize {
         let (mut count, mut has_more) = (0, true);
         while has_more {
-            let outcome = self.cursor.read(256 << 10, |entry| {
+            let outcome = self.cursor.read(|entry| {
                 black_box(entry);
                 count += 1;
+                true
             });
-            has_more = outcome.unwrap();
+            has_more = outcome.unwrap() == Progress::More;
         }
         self.cursor.confirm(self.cursor.position(), count);
         count

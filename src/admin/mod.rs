@@ -26,7 +26,7 @@ use tokio::task::{LocalSet, spawn_local};
 
 pub use access::Settings;
 
-use crate::{metrics, php};
+use crate::{journal, metrics, php};
 use status::Monitor;
 
 const MAX_CONNECTIONS: usize = 256;
@@ -52,8 +52,9 @@ impl Admin {
         settings: Settings,
         listeners: Vec<net::TcpListener>,
         pools: &[&'static php::Pool],
+        journal: journal::Health,
     ) -> io::Result<Self> {
-        let (monitor, (running, stopped)) = (Arc::new(Monitor::new(pools)), oneshot::channel());
+        let (monitor, (running, stopped)) = (Arc::new(Monitor::new(pools, journal)), oneshot::channel());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         let listeners = {
             let _inside = runtime.enter();

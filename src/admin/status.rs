@@ -6,7 +6,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 
 use crate::metrics::{self, Metric, Tally, latency};
-use crate::php;
+use crate::{journal, php};
 
 const READY: Metric = Metric::new("ready", "Whether /readyz succeeds.");
 
@@ -16,16 +16,18 @@ pub struct Monitor {
     /// With its links resolved, as it was when the server started.
     binary: String,
     pools: Vec<php::Meter>,
+    journal: journal::Health,
     ready: Tally,
 }
 
 impl Monitor {
-    pub fn new(pools: &[&'static php::Pool]) -> Self {
+    pub fn new(pools: &[&'static php::Pool], journal: journal::Health) -> Self {
         Self {
             is_stopping: AtomicBool::new(false),
             started: Instant::now(),
             binary: std::env::current_exe().unwrap_or_default().to_string_lossy().into(),
             pools: pools.iter().copied().filter_map(php::Meter::new).collect(),
+            journal,
             ready: READY.tally(),
         }
     }
@@ -33,19 +35,8 @@ impl Monitor {
     /// Brings up to date the metrics that are only read on demand. The error says why the gateway is not ready.
     pub fn measure(&self) -> Result<(), &'static str> {
         self.pools.iter().for_each(php::Meter::measure);
-        let all = metrics::read();
-        let figure =
-            |name: &str| all.iter().find(|(metric, _)| metric.name == name).map_or(0, |(_, series)| series[0].1);
-        let is_over = |tier: &str, percent: i64| {
-            figure(&format!("journal_{tier}_bytes")) * 100 > figure(&format!("journal_{tier}_limit_bytes")) * percent
-        };
-        // Memory stays near half full while the spill has room, and at three quarters takes only small commits.
-        let readiness = match () {
-            () if self.is_stopping.load(Relaxed) => Err("stopping"),
-            () if is_over("spill", 90) => Err("the journal is near spill_limit"),
-            () if is_over("memory", 70) => Err("the journal is near memory_limit"),
-            () => Ok(()),
-        };
+        let journal = self.journal.measure();
+        let readiness = if self.is_stopping.load(Relaxed) { Err("stopping") } else { journal };
         self.ready.set(readiness.is_ok().into());
         readiness
     }

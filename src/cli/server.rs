@@ -15,7 +15,7 @@ use crate::master::control::{FromServer, Handover, Home, Listen, Needs};
 use crate::master::{Signal, Signals};
 use crate::php::Owner;
 use crate::server::Server;
-use crate::sink::{self, Couriers, Deadline};
+use crate::sink::{self, Deadline, Deliveries};
 
 const WATCH_INTERVAL: Duration = Duration::from_millis(50);
 /// However long the requests took to drain, the sinks get this long, which is enough for healthy ones.
@@ -28,7 +28,7 @@ struct Running {
     admin: Admin,
     pools: Vec<Owner>,
     journal: Journal,
-    couriers: Couriers,
+    deliveries: Deliveries,
     drain_timeout: Duration,
     stop_delay: Duration,
 }
@@ -82,10 +82,10 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     account.assume()?;
 
     let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
-    let mut couriers = Couriers::start(config.sinks, &config.journal)?;
-    let (journal, writers) =
-        Journal::open(config.journal, config.server.workers, subscriptions).context("cannot open the journal")?;
-    journal.new_cursors().try_for_each(|cursor| couriers.deliver(cursor))?;
+    let (journal, writers) = Journal::open(config.journal.clone(), config.server.workers, subscriptions)
+        .context("cannot open the journal")?;
+    let mut deliveries = Deliveries::start(config.sinks, &config.journal, &journal)?;
+    journal.new_cursors().try_for_each(|cursor| deliveries.deliver(cursor))?;
 
     let (server, mut for_admin) = (Server::start(config.server, config.site, writers)?, Vec::new());
     for (listen, listener) in listeners {
@@ -95,10 +95,10 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
             server.listen(listener, listen.is_tls)?;
         }
     }
-    let admin = Admin::start(config.admin, for_admin, &config.pools)?;
+    let admin = Admin::start(config.admin, for_admin, &config.pools, journal.health())?;
     // This thread accepts connections from here on.
     crate::scheduling::never_preempt();
-    Ok(Running { server, admin, pools, journal, couriers, drain_timeout, stop_delay })
+    Ok(Running { server, admin, pools, journal, deliveries, drain_timeout, stop_delay })
 }
 
 impl Running {
@@ -114,15 +114,15 @@ impl Running {
                     Signal::Reload => {}
                 },
                 () = tokio::time::sleep(WATCH_INTERVAL) => {
-                    self.journal.new_cursors().try_for_each(|cursor| self.couriers.deliver(cursor))?;
-                    self.couriers.check_health();
+                    self.journal.new_cursors().try_for_each(|cursor| self.deliveries.deliver(cursor))?;
+                    self.deliveries.check_health();
                     if self.journal.is_deleted() {
                         tracing::error!("journal.memory_dir has been deleted; moving its records to disk, to start anew");
                         return Ok(Parting::Stop);
                     }
                     // A new process mends this, where carrying on would fill the journal in silence.
                     let has_lost_a_thread =
-                        self.server.has_lost_a_worker() || self.couriers.any_has_stopped() || self.journal.has_stopped();
+                        self.server.has_lost_a_worker() || self.deliveries.any_has_stopped() || self.journal.has_stopped();
                     ensure!(!has_lost_a_thread, "a thread has died");
                     ensure!(!self.pools.iter().any(Owner::has_given_up), "a PHP pool cannot go on");
                 }
@@ -131,7 +131,7 @@ impl Running {
     }
 
     async fn stop(self, mut parting: Parting, signals: &mut Signals) -> anyhow::Result<()> {
-        let Self { server, admin, pools, journal, mut couriers, drain_timeout, stop_delay } = self;
+        let Self { server, admin, pools, journal, mut deliveries, drain_timeout, stop_delay } = self;
         if matches!(parting, Parting::Stop) {
             admin.announce_stop();
             tokio::time::sleep(stop_delay).await;
@@ -143,21 +143,21 @@ impl Running {
             pool.stop(drained_by).await;
         }
 
-        journal.new_cursors().for_each(|cursor| drop(couriers.deliver(cursor)));
+        journal.new_cursors().for_each(|cursor| drop(deliveries.deliver(cursor)));
         let stop_waiting = drained_by.max(Instant::now() + LEAST_FOR_SINKS);
         let stop_sending = match parting {
             Parting::Handover => Instant::now() + HANDOVER_SENDING,
             // What is sent but not confirmed by the end would be sent again by the next run.
             Parting::Stop => stop_waiting - Duration::from_secs(3),
         };
-        couriers.stop(Deadline { stop_sending, stop_waiting });
+        deliveries.stop(Deadline { stop_sending, stop_waiting });
         loop {
             tokio::select! {
                 biased;
                 () = signals.stop() => parting = Parting::Stop,
                 () = tokio::time::sleep(Duration::from_millis(10)) => {}
             }
-            if couriers.all_have_stopped() || Instant::now() >= stop_waiting {
+            if deliveries.all_have_stopped() || Instant::now() >= stop_waiting {
                 return journal.close(parting);
             }
         }

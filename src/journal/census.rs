@@ -2,13 +2,14 @@
 //! cost requests nothing and hold while a sink's thread is stuck.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use super::format::{self, HEADER};
+use super::reader::{Found, Reader};
 use super::stream::{Segment, Stream};
 use super::{Subscription, damage};
 use crate::metrics::{Metric, Tally};
@@ -44,8 +45,8 @@ struct Share {
     stream: Weak<Stream>,
     slot: usize,
     sink: String,
-    /// Each sealed segment's count by its base, with the offset that it was counted from.
-    known: BTreeMap<u64, (usize, Count)>,
+    /// Each sealed segment's count by its base, with the positions that it was counted between.
+    known: BTreeMap<u64, (Range<u64>, Count)>,
     /// What the sink has confirmed, until an adopted stream has been counted whole. It outlives the stream.
     adoption: Option<Arc<Mutex<usize>>>,
 }
@@ -130,11 +131,10 @@ impl Share {
 
         let (mut backlog, mut is_whole) = (Count::default(), true);
         while let Some(segment) = stream.segment_at(position) {
-            let (from, limit) = (position.saturating_sub(segment.base + HEADER as u64) as usize, segment.limit);
-            let count = self.count_segment(&stream, &segment, from, deadline);
+            let count = self.count_segment(&stream, &segment, position.max(segment.base), deadline);
             is_whole &= count.is_some();
             backlog.add(count.unwrap_or_default());
-            position = limit;
+            position = segment.limit;
         }
         // A segment freed meanwhile may be in neither figure.
         let is_exact = is_whole && first_segment() == first;
@@ -142,36 +142,26 @@ impl Share {
     }
 
     /// `None` if it has to wait for another round.
-    fn count_segment(&mut self, stream: &Stream, segment: &Segment, from: usize, deadline: Instant) -> Option<Count> {
-        if let Some(&(_, count)) = self.known.get(&segment.base).filter(|(offset, _)| *offset == from) {
-            return Some(count);
+    fn count_segment(&mut self, stream: &Stream, segment: &Segment, from: u64, deadline: Instant) -> Option<Count> {
+        let span = from..segment.limit;
+        if let Some((_, count)) = self.known.get(&segment.base).filter(|(counted, _)| *counted == span) {
+            return Some(*count);
         }
-        let loaded;
-        let entries = match &segment.mapped {
-            Some(mapped) => mapped.entries(),
-            None if Instant::now() >= deadline => return None,
-            None => {
-                loaded = match stream.load(segment) {
-                    Err(error) if damage::is_lasting(&error) => Vec::new(),
-                    loaded => loaded.ok()??.entries,
-                };
-                &loaded
-            }
-        };
-        let (seed, subscription) = (format::seed(&stream.name, segment.base), &stream.slots[self.slot].subscription);
-        let (mut count, mut at) = (Count::default(), from);
-        while at < entries.len() {
-            let Some((entry, size)) = format::read_entry(&entries[at..], seed) else {
-                at += format::damage_length(&entries[at..], seed);
-                continue;
-            };
-            if subscription.takes(entry.topic) {
+        if segment.mapped.is_none() && Instant::now() >= deadline {
+            return None;
+        }
+        let (mut count, slot) = (Count::default(), &stream.slots[self.slot]);
+        let read = Reader::at(from).read_all(stream, segment, |_, found| match found {
+            Found::Entry(entry) if stream.is_for(slot, entry.topic) => {
                 count.add(Count { records: 1, bytes: entry.payload.len(), oldest: Some(entry.time) });
             }
-            at += size;
+            _ => {}
+        });
+        if read.is_err_and(|error| !damage::is_lasting(&error)) {
+            return None;
         }
         if segment.sealed {
-            self.known.insert(segment.base, (from, count));
+            self.known.insert(segment.base, (span, count));
         }
         Some(count)
     }

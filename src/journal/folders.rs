@@ -15,7 +15,27 @@ pub enum Tier {
 }
 
 pub const STREAM_PREFIX: &str = "stream-";
+const WAITING_PREFIX: &str = "waiting-";
 pub const USAGE: &str = "usage";
+pub const ADOPTION: &str = "adoption";
+
+pub fn is_stream(name: &str) -> bool {
+    name.starts_with(STREAM_PREFIX) || is_waiting(name)
+}
+
+pub fn is_waiting(name: &str) -> bool {
+    name.starts_with(WAITING_PREFIX)
+}
+
+/// A waiting stream is named after a worker's stream of the same server.
+pub fn waiting_name(owner: &str, number: usize) -> String {
+    format!("{}.{number}", owner.replacen(STREAM_PREFIX, WAITING_PREFIX, 1))
+}
+
+/// The stream whose folder is locked for as long as a server may write to the one of this name.
+pub fn locked_stream(name: &str) -> String {
+    name.split('.').next().unwrap_or(name).replacen(WAITING_PREFIX, STREAM_PREFIX, 1)
+}
 
 pub fn segment_name(base: u64) -> String {
     format!("{base:020}.segment")

@@ -1,10 +1,11 @@
-//! The bytes of segments and cursors, version 1. All integers are little-endian.
+//! The bytes of segments and cursors. All integers are little-endian.
 //!
 //! ```text
-//! segment  "BGJOURNL" | version: guarded | end: guarded | entry…
+//! segment  "BGJOURNL" | version: guarded | end: guarded | entry or gap…
 //! guarded  value: u32 | its complement: u32
 //! entry    0xFE | crc: u32 | topic length: u8 | key length: u16 | payload length: u32 | time: i64 (Unix ms)
 //!          | topic | key | payload
+//! gap      0xFD | crc: u32 | the position of the next entry: u64
 //! cursor   position: u64 | its complement: u64 | topics, unless the sink takes all
 //! topics   "#" | the CRC-32 of the names, in hex | newline | names, each ending in a newline
 //! ```
@@ -12,17 +13,24 @@
 //! `end` is the offset past the last committed entry. It moves in one store, after all of a request's entries
 //! are in place, so a crash commits all of them or none. The CRC-32 covers the rest of its entry, and starts
 //! from the stream's name and the segment's base: a recycled file still holds old entries, which must not pass.
+//!
+//! In version 1 there are no gaps, and an entry's position is its segment's base plus its offset. Version 2 is a
+//! compacted segment, in which gaps stand for the entries that were left out.
+//!
 //! A cursor's `#` line may be absent. A release that does not know it takes it for a topic, which does no harm.
 
 use crc32fast::Hasher;
 
 const MAGIC: &[u8; 8] = b"BGJOURNL";
-const VERSION: u32 = 1;
+const PLAIN: u32 = 1;
+const COMPACTED: u32 = 2;
 pub const END_OFFSET: usize = 16;
 pub const HEADER: usize = 24;
 
-/// Never a byte of UTF-8, so the search for the next entry after damage meets few false starts.
+/// Never bytes of UTF-8, so the search for the next entry after damage meets few false starts.
 const MARKER: u8 = 0xFE;
+const GAP_MARKER: u8 = 0xFD;
+const GAP: usize = 13;
 const CHECKED_FROM: usize = 5;
 const ENTRY_HEADER: usize = 20;
 
@@ -35,6 +43,12 @@ pub struct Entry<'a> {
     /// Unix milliseconds.
     pub time: i64,
     pub payload: &'a [u8],
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Item<'a> {
+    Entry(Entry<'a>),
+    Gap { until: u64 },
 }
 
 pub fn entry_size(topic: &str, key: &[u8], payload: usize) -> usize {
@@ -61,12 +75,21 @@ fn unguard(bytes: &[u8], at: usize) -> Option<u32> {
 }
 
 pub fn header(end: usize) -> Vec<u8> {
-    [*MAGIC, guard(VERSION), guard(end as u32)].concat()
+    [*MAGIC, guard(PLAIN), guard(end as u32)].concat()
+}
+
+pub fn compacted_header(end: usize) -> Vec<u8> {
+    [*MAGIC, guard(COMPACTED), guard(end as u32)].concat()
+}
+
+/// Whether the header is sound, and says that the segment has no gaps.
+pub fn is_plain(segment: &[u8]) -> bool {
+    segment.starts_with(MAGIC) && unguard(segment, MAGIC.len()) == Some(PLAIN)
 }
 
 /// The version of a segment that a later release wrote. A damaged header is not mistaken for one.
 pub fn later_version(segment: &[u8]) -> Option<u32> {
-    unguard(segment, MAGIC.len()).filter(|&version| segment.starts_with(MAGIC) && version > VERSION)
+    unguard(segment, MAGIC.len()).filter(|&version| segment.starts_with(MAGIC) && version > COMPACTED)
 }
 
 /// Where the committed entries end, unless that part of the header is damaged.
@@ -93,8 +116,31 @@ pub fn write_entry(space: &mut [u8], seed: u32, topic: &str, key: &[u8], time: i
     size
 }
 
-/// The entry at the start of `bytes` and its size, if it is whole and unharmed.
-pub fn read_entry(bytes: &[u8], seed: u32) -> Option<(Entry<'_>, usize)> {
+/// Appends an entry, and returns its size.
+pub fn push_entry(bytes: &mut Vec<u8>, seed: u32, Entry { topic, key, time, payload }: Entry) -> usize {
+    let start = bytes.len();
+    bytes.resize(start + entry_size(topic, key, payload.len()), 0);
+    write_entry(&mut bytes[start..], seed, topic, key, time, &[payload])
+}
+
+pub fn push_gap(bytes: &mut Vec<u8>, seed: u32, until: u64) {
+    bytes.push(GAP_MARKER);
+    bytes.extend(checksum(seed, &until.to_le_bytes()).to_le_bytes());
+    bytes.extend(until.to_le_bytes());
+}
+
+/// What is at the start of `bytes` and its size, if it is whole and unharmed.
+#[inline]
+pub fn read_item(bytes: &[u8], seed: u32) -> Option<(Item<'_>, usize)> {
+    if bytes.first() != Some(&GAP_MARKER) {
+        return read_entry(bytes, seed).map(|(entry, size)| (Item::Entry(entry), size));
+    }
+    let gap = bytes.first_chunk::<GAP>()?;
+    let until = u64::from_le_bytes(*gap.last_chunk()?);
+    (checksum(seed, &gap[CHECKED_FROM..]).to_le_bytes() == gap[1..CHECKED_FROM]).then_some((Item::Gap { until }, GAP))
+}
+
+fn read_entry(bytes: &[u8], seed: u32) -> Option<(Entry<'_>, usize)> {
     let (head, rest) = bytes.split_first_chunk::<ENTRY_HEADER>()?;
     let (topic, rest) = rest.split_at_checked(head[5].into())?;
     let (key, rest) = rest.split_at_checked(u16::from_le_bytes([head[6], head[7]]).into())?;
@@ -107,9 +153,10 @@ pub fn read_entry(bytes: &[u8], seed: u32) -> Option<(Entry<'_>, usize)> {
     Some((Entry { topic: str::from_utf8(topic).ok()?, key, time, payload }, size))
 }
 
-/// How many bytes of damage lie before the next good entry.
+/// How many bytes of damage lie before the next good entry or gap.
 pub fn damage_length(bytes: &[u8], seed: u32) -> usize {
-    memchr::memchr_iter(MARKER, bytes).find(|&at| read_entry(&bytes[at..], seed).is_some()).unwrap_or(bytes.len())
+    let mut starts = memchr::memchr2_iter(MARKER, GAP_MARKER, bytes);
+    starts.find(|&at| read_item(&bytes[at..], seed).is_some()).unwrap_or(bytes.len())
 }
 
 pub fn cursor_position(position: u64) -> [u8; 16] {
@@ -195,9 +242,9 @@ mod tests {
     #[test]
     fn a_damaged_version_is_not_taken_for_a_later_one() {
         let mut bytes = header(HEADER);
-        bytes[8] = 2;
+        bytes[8] = 3;
         assert_eq!(later_version(&bytes), None);
-        bytes[8..16].copy_from_slice(&guard(2));
-        assert_eq!(later_version(&bytes), Some(2));
+        bytes[8..16].copy_from_slice(&guard(3));
+        assert_eq!(later_version(&bytes), Some(3));
     }
 }

@@ -1,26 +1,22 @@
 //! The journal's background work: spilling, adopting, and clearing away streams that are delivered.
 
 use std::collections::HashSet;
-use std::fs::File;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::io;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::Context;
 
+use super::adopt::Adopter;
 use super::census::Census;
+use super::compactor::Compactor;
 use super::folders::Tier;
 use super::space::Space;
 use super::stream::Stream;
-use super::{Cursor, Subscription, adopt, damage, spill};
-use crate::metrics::{Metric, Tally, Throttle};
-
-const MEMORY: Metric = Metric::new("journal_memory_bytes", "Room that the journal's segments take in memory_dir.");
-const MEMORY_LIMIT: Metric = Metric::new("journal_memory_limit_bytes", "Room that segments may take in memory_dir.");
-const SPILL: Metric = Metric::new("journal_spill_bytes", "Room that the journal's segments take in spill_dir.");
-const SPILL_LIMIT: Metric = Metric::new("journal_spill_limit_bytes", "Room that segments may take in spill_dir.");
+use super::{Cursor, Subscription, damage, spill};
+use crate::metrics::Throttle;
 
 const SPILL_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -40,53 +36,61 @@ pub enum Parting {
 pub struct Keeper {
     space: Arc<Space>,
     subscriptions: Vec<Subscription>,
+    /// The workers' streams.
     own: Vec<Arc<Stream>>,
+    /// The streams that this server's sinks have started, and the way that they come.
+    waiting: Vec<Arc<Stream>>,
+    new_waiting: Receiver<Arc<Stream>>,
+    adopter: Option<Adopter>,
     adopted: Vec<Arc<Stream>>,
     /// Streams whose failure to be adopted is in the log.
     reported: HashSet<String>,
     census: Census,
-    bytes: [Tally; 2],
-    /// The size of that commit, and when one was last refused.
+    compactor: Compactor,
+    /// The size of the largest commit that was refused lately, and when one last was.
     room: (usize, Instant),
-    needs_sync: Arc<AtomicBool>,
     spill_log: Throttle,
 }
 
 impl Keeper {
-    pub fn new(space: Arc<Space>, subscriptions: Vec<Subscription>, own: Vec<Arc<Stream>>) -> io::Result<Self> {
+    pub fn new(
+        space: Arc<Space>,
+        subscriptions: Vec<Subscription>,
+        own: Vec<Arc<Stream>>,
+        new_waiting: Receiver<Arc<Stream>>,
+    ) -> io::Result<Self> {
         LazyLock::force(&damage::DAMAGED);
-        MEMORY_LIMIT.tally().set(space.memory_limit);
-        SPILL_LIMIT.tally().set(space.settings.spill_limit);
-        let census = Census::start(&subscriptions)?;
-        own.iter().for_each(|stream| census.include(stream));
-        Ok(Self {
-            census,
+        let keeper = Self {
+            census: Census::start(&subscriptions)?,
+            compactor: Compactor::start(space.clone())?,
             space,
             subscriptions,
             own,
+            waiting: Vec::new(),
+            new_waiting,
+            adopter: None,
             adopted: Vec::new(),
             reported: HashSet::new(),
-            bytes: [MEMORY, SPILL].map(Metric::tally),
             room: (0, Instant::now()),
-            needs_sync: Arc::default(),
             spill_log: Throttle::new(),
-        })
+        };
+        keeper.own.iter().for_each(|stream| keeper.include(stream));
+        Ok(keeper)
     }
 
     /// Works until `parting` says how to leave. The cursors of adopted streams go to `cursors`.
     pub fn run(mut self, cursors: &mpsc::Sender<Cursor>, parting: &Receiver<Parting>) -> anyhow::Result<()> {
-        let _syncer = self.start_syncer();
         let mut next_round = Instant::now();
         let parting = loop {
-            if Instant::now() >= next_round {
+            self.space.keeper_seen.note();
+            self.take_waiting();
+            // What a replaced server leaves in memory is not safe from deletion until it is adopted, so that is prompt.
+            if self.become_adopter() || Instant::now() >= next_round {
                 self.adopt().for_each(|cursor| drop(cursors.send(cursor)));
                 self.tidy();
                 next_round = Instant::now() + ROUND_INTERVAL;
             }
             let pause = self.relieve_memory();
-            for tier in [Tier::Memory, Tier::Disk] {
-                self.bytes[tier as usize].set(self.space.used(tier));
-            }
             match parting.recv_timeout(pause) {
                 Err(RecvTimeoutError::Timeout) => {}
                 // The server is failing, and its workers may still be writing. The next one adopts all as it is.
@@ -97,9 +101,12 @@ impl Keeper {
         let is_deleted = self.is_deleted();
         if parting == Parting::Stop {
             // A server that this one replaced may have left only just now.
+            self.become_adopter();
             self.adopt().for_each(drop);
         }
         while self.space.drop_spare() {}
+        self.take_waiting();
+        self.adopted.append(&mut self.waiting);
         self.adopted.append(&mut self.own);
         self.tidy();
         if parting == Parting::Stop || is_deleted {
@@ -113,24 +120,46 @@ impl Keeper {
     }
 
     fn streams(&self) -> impl Iterator<Item = &Arc<Stream>> {
-        self.adopted.iter().chain(&self.own)
+        self.adopted.iter().chain(&self.waiting).chain(&self.own)
+    }
+
+    fn include(&self, stream: &Arc<Stream>) {
+        self.census.include(stream);
+        self.compactor.include(stream);
+    }
+
+    fn take_waiting(&mut self) {
+        while let Ok(stream) = self.new_waiting.try_recv() {
+            self.include(&stream);
+            self.waiting.push(stream);
+        }
+    }
+
+    /// Returns whether this server has got the right to adopt just now.
+    fn become_adopter(&mut self) -> bool {
+        if self.adopter.is_some() || self.is_deleted() {
+            return false;
+        }
+        self.adopter = Adopter::new(&self.space);
+        self.adopter.is_some()
     }
 
     fn adopt(&mut self) -> impl Iterator<Item = Cursor> {
         let known = self.adopted.len();
         let held: HashSet<_> = self.streams().map(|stream| stream.name.clone()).collect();
         // The locks went with the folder, so a stream that looks free may be another server's.
-        let names = if self.is_deleted() { None } else { adopt::stream_names(&self.space).ok() };
-        for name in names.into_iter().flatten().filter(|name| !held.contains(name)) {
-            match adopt::adopt(&self.space, &name, &self.subscriptions) {
-                Ok(stream) => self.adopted.extend(stream.map(Arc::new)),
-                Err(error) if self.reported.insert(name.clone()) => {
-                    tracing::error!("journal: {name} is left as it is: {error}");
+        if let Some(adopter) = self.adopter.as_ref().filter(|_| !self.is_deleted()) {
+            for name in adopter.stream_names().into_iter().flatten().filter(|name| !held.contains(name)) {
+                match adopter.adopt(&name, &self.subscriptions) {
+                    Ok(stream) => self.adopted.extend(stream.map(Arc::new)),
+                    Err(error) if self.reported.insert(name.clone()) => {
+                        tracing::error!("journal: {name} is left as it is: {error}");
+                    }
+                    Err(_) => {}
                 }
-                Err(_) => {}
             }
         }
-        self.adopted[known..].iter().for_each(|stream| self.census.include(stream));
+        self.adopted[known..].iter().for_each(|stream| self.include(stream));
         self.adopted[known..].iter().flat_map(Cursor::all)
     }
 
@@ -138,7 +167,8 @@ impl Keeper {
         self.streams().for_each(|stream| stream.discard_passed());
         self.adopted.extract_if(.., |stream| stream.segments().is_empty()).for_each(|stream| stream.remove());
         for stream in self.streams().filter(|stream| stream.folder(Tier::Disk).exists()) {
-            let is_on_disk = stream.segments().values().any(|segment| segment.tier == Tier::Disk);
+            // A sink's thread may be writing to a waiting stream's folder.
+            let is_on_disk = stream.is_waiting || stream.segments().values().any(|segment| segment.tier == Tier::Disk);
             // Neither failure loses anything: cursors that are missing on disk cause duplicates at worst.
             let _ = if is_on_disk {
                 spill::save_cursors(stream)
@@ -165,12 +195,12 @@ impl Keeper {
             }
             let Some(segment) = spill::candidate(stream) else { continue };
             if let Err(error) = spill::spill(stream, segment, self.space.settings.spill_limit) {
+                self.space.spill_dir_failed.note();
                 if self.spill_log.allows() {
                     tracing::error!("{error}; beacons get 503 once memory is full too");
                 }
                 continue;
             }
-            self.needs_sync.store(true, Relaxed);
             pause = Duration::ZERO;
         }
         pause
@@ -185,31 +215,11 @@ impl Keeper {
             moved = moved.and(spill::spill_all(stream, limit));
         }
         while self.space.drop_spare() {}
-        if self.adopted.is_empty() {
+        if self.adopted.iter().all(|stream| stream.segments().is_empty()) {
             return Ok(());
         }
-        moved.and(sync(&self.space).map_err(Into::into))?;
+        moved.and(self.space.sync().map_err(Into::into))?;
         tracing::warn!("undelivered records wait in {}", self.space.folder(Tier::Disk).display());
         Ok(())
     }
-
-    /// Syncing takes long on a busy disk, and spilling must not wait for it. Dropping the result ends the thread.
-    fn start_syncer(&self) -> SyncSender<()> {
-        let (alive, ended) = mpsc::sync_channel(0);
-        let (space, needs_sync) = (self.space.clone(), self.needs_sync.clone());
-        thread::spawn(move || {
-            while ended.recv_timeout(ROUND_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                if needs_sync.swap(false, Relaxed)
-                    && let Err(error) = sync(&space)
-                {
-                    tracing::error!("journal: cannot sync spill_dir: {error}");
-                }
-            }
-        });
-        alive
-    }
-}
-
-fn sync(space: &Space) -> io::Result<()> {
-    Ok(rustix::fs::syncfs(File::open(space.folder(Tier::Disk))?)?)
 }

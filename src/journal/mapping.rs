@@ -3,6 +3,8 @@
 
 use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -42,6 +44,15 @@ impl Mapped {
             mapping.word(at * 8).store(u64::from_ne_bytes(*word), Release);
         }
         Ok(Self { mapping, end: AtomicUsize::new(HEADER) })
+    }
+
+    /// Maps a segment that another server wrote. `None` if its header is damaged or it is cut short.
+    pub fn open(path: &Path) -> Option<Self> {
+        let (file, mut header) = (File::options().read(true).write(true).open(path).ok()?, [0; HEADER]);
+        file.read_exact_at(&mut header, 0).ok()?;
+        let size = file.metadata().ok()?.len() as usize;
+        let end = format::committed_end(&header).filter(|&end| end <= size && format::is_plain(&header))?;
+        Some(Self { mapping: Mapping::new(&file, size).ok()?, end: AtomicUsize::new(end) })
     }
 
     pub fn size(&self) -> usize {

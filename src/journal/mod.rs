@@ -4,23 +4,30 @@
 //! `format` has the bytes. These hold throughout:
 //!
 //! - A commit is one memory copy into one segment, and is all or nothing.
-//! - A segment is freed only when every cursor has passed it.
+//! - An entry is freed only when every sink that takes its topic has confirmed it. Its position never changes.
 //! - A cursor on file is never ahead of what its sink has confirmed, so a crash can only cause duplicates.
-//! - Only the process that holds a stream's lock touches its files, and any server adopts a stream that is
-//!   unlocked. So a reload and recovery from a crash are one path.
+//! - Only one process touches a stream's files: the server that holds its lock or, once that has gone, the one server
+//!   that has the right to adopt. So a reload and recovery from a crash are one path.
 //! - A segment leaves memory only once it is whole on disk.
 
 mod adopt;
 mod census;
+mod compaction;
+mod compactor;
 mod cursor;
 mod damage;
+mod entries;
 mod folders;
 mod format;
+mod health;
 mod keeper;
 mod mapping;
+mod reader;
 mod space;
 mod spill;
 mod stream;
+mod succession;
+mod waiting;
 mod writer;
 
 use std::io;
@@ -31,9 +38,13 @@ use std::thread::{self, JoinHandle};
 use serde::Deserialize;
 
 pub use cursor::Cursor;
+pub use entries::Entries;
 pub use folders::{create_private, prepare, try_lock};
 pub use format::{Entry, entry_size};
+pub use health::Health;
 pub use keeper::Parting;
+pub use reader::Progress;
+pub use waiting::Waiting;
 pub use writer::{Commit, Writer};
 
 use crate::units::{self, Invalid, KIB, MIB};
@@ -74,7 +85,7 @@ impl Settings {
 }
 
 /// A sink's name and the topics that it takes. No topics means all.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Subscription {
     pub sink: String,
     pub topics: Vec<String>,
@@ -101,6 +112,7 @@ pub struct Journal {
     cursors: mpsc::Receiver<Cursor>,
     parting: mpsc::Sender<Parting>,
     own: Vec<Arc<Stream>>,
+    waiting: mpsc::Sender<Arc<Stream>>,
     keeper: JoinHandle<anyhow::Result<()>>,
 }
 
@@ -113,9 +125,19 @@ impl Journal {
         let writers = streams.iter().cloned().map(Writer::new).collect();
         let ((found, cursors), (parting, parts)) = (mpsc::channel(), mpsc::channel());
         streams.iter().flat_map(Cursor::all).for_each(|cursor| drop(found.send(cursor)));
-        let keeper = Keeper::new(space, sinks, streams.clone())?;
+        let (waiting, new_waiting) = mpsc::channel();
+        let keeper = Keeper::new(space, sinks, streams.clone(), new_waiting)?;
         let keeper = thread::Builder::new().name("journal".into()).spawn(move || keeper.run(&found, &parts))?;
-        Ok((Self { cursors, parting, own: streams, keeper }, writers))
+        Ok((Self { cursors, parting, own: streams, waiting, keeper }, writers))
+    }
+
+    /// Where a sink puts the records that must wait. `sink` is its place in the list that `open` was given.
+    pub fn waiting(&self, sink: usize) -> Waiting {
+        Waiting::new(self.own[0].clone(), sink, self.waiting.clone())
+    }
+
+    pub fn health(&self) -> Health {
+        Health::new(self.own[0].space.clone())
     }
 
     /// The cursors of the streams that have been started or adopted since the last call.

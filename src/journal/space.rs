@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::{Duration, Instant};
 
-use super::folders::{self, STREAM_PREFIX, Tier};
+use super::folders::{self, Tier};
 use super::mapping::{Mapped, Mapping};
 use super::{Full, Settings};
 use crate::units::{KIB, MIB};
@@ -20,6 +21,20 @@ const MAX_SPARE_BYTES: usize = 32 * MIB;
 
 type Spare = (PathBuf, Mapped);
 
+/// When something last happened.
+#[derive(Default)]
+pub struct Moment(Mutex<Option<Instant>>);
+
+impl Moment {
+    pub fn note(&self) {
+        *self.0.lock().unwrap() = Some(Instant::now());
+    }
+
+    pub fn is_within(&self, span: Duration) -> bool {
+        self.0.lock().unwrap().is_some_and(|at| at.elapsed() < span)
+    }
+}
+
 pub struct Space {
     pub settings: Settings,
     /// What segments may take of `settings.memory_limit`. The rest is for cursors, which take a page each.
@@ -29,6 +44,11 @@ pub struct Space {
     pub is_squeezed: AtomicBool,
     /// The largest commit that was refused since the keeper last looked.
     pub refused: AtomicUsize,
+    /// Segments have spilled since `spill_dir` was last synced.
+    pub needs_sync: AtomicBool,
+    pub keeper_seen: Moment,
+    pub memory_dir_failed: Moment,
+    pub spill_dir_failed: Moment,
     workers: usize,
     totals: Mapping,
     _shared_lock: File,
@@ -50,6 +70,10 @@ impl Space {
             memory_limit: limit - (limit / 32).max(4 * PAGE).min(limit / 4),
             is_squeezed: AtomicBool::new(false),
             refused: AtomicUsize::new(0),
+            needs_sync: AtomicBool::new(false),
+            keeper_seen: Moment::default(),
+            memory_dir_failed: Moment::default(),
+            spill_dir_failed: Moment::default(),
             workers,
             // The segments being written cannot spill, so together they get an eighth of the limit.
             segment_size: (limit / (8 * workers) / PAGE * PAGE).clamp(PAGE, MIB),
@@ -74,6 +98,10 @@ impl Space {
             Tier::Memory => &self.settings.memory_dir,
             Tier::Disk => &self.settings.spill_dir,
         }
+    }
+
+    pub fn sync(&self) -> io::Result<()> {
+        Ok(rustix::fs::syncfs(File::open(self.folder(Tier::Disk))?)?)
     }
 
     fn total(&self, tier: Tier) -> &AtomicU64 {
@@ -139,6 +167,7 @@ impl Space {
         folders::create_whole(path, |file| Mapped::new(file, size)).map_err(|error| {
             self.release(Tier::Memory, size);
             self.is_squeezed.store(true, Relaxed);
+            self.memory_dir_failed.note();
             self.drop_spare();
             Full::Folder(error)
         })
@@ -187,7 +216,7 @@ pub fn is_counted(name: &str) -> bool {
 
 fn segment_bytes(top: &Path) -> io::Result<u64> {
     let mut total = 0;
-    for (_, stream) in folders::list(top)?.iter().filter(|(name, _)| name.starts_with(STREAM_PREFIX)) {
+    for (_, stream) in folders::list(top)?.iter().filter(|(name, _)| folders::is_stream(name)) {
         for (_, path) in folders::list(stream)?.iter().filter(|(name, _)| is_counted(name)) {
             total += fs::metadata(path)?.len();
         }

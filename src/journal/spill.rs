@@ -1,10 +1,11 @@
-//! Moves segments from memory to disk: same format, other folder.
+//! Moves segments from memory to disk: as they are, or compacted if only some of their entries are still owed.
 
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::compaction;
 use super::folders::{self, Tier};
 use super::format::{self, HEADER};
 use super::stream::{Segment, Stream};
@@ -26,10 +27,19 @@ pub fn candidate(stream: &Stream) -> Option<Segment> {
 
 /// Moves one segment, unless the disk would then hold more than `limit`.
 pub fn spill(stream: &Stream, segment: Segment, limit: usize) -> Result<(), Error> {
-    let base = segment.base;
-    let (header, entries) = match &segment.mapped {
-        Some(mapped) => (format::header(HEADER + mapped.entries().len()), mapped.entries()),
-        None => match fs::read(stream.path(Tier::Memory, base)) {
+    let (base, compacted_for) = (segment.base, compaction::readers(stream, &segment));
+    let compacted = compaction::may_shrink(stream, &segment)
+        .then(|| compaction::compact(stream, std::slice::from_ref(&segment)).ok().flatten());
+    let (header, entries) = match (compacted.flatten(), &segment.mapped) {
+        (Some(owed), _) if owed.is_empty() => {
+            drop(segment);
+            let unlisted = stream.segments().remove(&base);
+            unlisted.into_iter().for_each(|segment| stream.discard(segment));
+            return Ok(());
+        }
+        (Some(owed), _) => (owed, &[][..]),
+        (None, Some(mapped)) => (format::header(HEADER + mapped.entries().len()), mapped.entries()),
+        (None, None) => match fs::read(stream.path(Tier::Memory, base)) {
             Ok(mut bytes) => {
                 bytes.truncate(format::committed_end(&bytes).unwrap_or(usize::MAX));
                 (bytes, &[][..])
@@ -46,12 +56,13 @@ pub fn spill(stream: &Stream, segment: Segment, limit: usize) -> Result<(), Erro
     let written = folders::create_folder(&stream.folder(Tier::Disk)).and_then(|()| {
         folders::create_whole(&path, |mut file| file.write_all(&header).and_then(|()| file.write_all(entries)))
     });
-    let on_disk = Segment { tier: Tier::Disk, size, mapped: None, ..segment };
+    let on_disk = Segment { tier: Tier::Disk, size, mapped: None, compacted_for, ..segment };
     drop(segment.mapped);
 
     let replace = |listed: &mut Segment| std::mem::replace(listed, on_disk.clone());
     let in_memory = written.as_ref().ok().and_then(|()| stream.segments().get_mut(&base).map(replace));
     stream.discard(in_memory.unwrap_or(on_disk));
+    stream.space.needs_sync.store(true, Relaxed);
     Ok(written?)
 }
 
@@ -61,6 +72,9 @@ pub fn spill_all(stream: &Stream, limit: usize) -> Result<(), Error> {
     let mut moved = Ok(());
     for segment in in_memory {
         moved = moved.and(spill(stream, segment, limit));
+    }
+    if stream.segments().is_empty() {
+        return Ok(stream.remove());
     }
     moved.and(save_cursors(stream).map_err(Into::into))?;
     // What a failure leaves is cursors, which agree with those on disk.

@@ -9,7 +9,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use super::folders::{self, STREAM_PREFIX, Tier, USAGE};
-use super::format::HEADER;
 use super::mapping::Mapped;
 use super::space::Space;
 use super::{Subscription, format};
@@ -22,15 +21,17 @@ pub struct Segment {
     pub limit: u64,
     pub tier: Tier,
     pub size: usize,
-    /// Present while the file is one that this process wrote and still holds in memory.
+    /// Present while the file is in memory, unless it was adopted damaged.
     pub mapped: Option<Arc<Mapped>>,
     pub sealed: bool,
+    /// How many sinks had yet to pass it when it was last compacted. 0 if it cannot be.
+    pub compacted_for: usize,
 }
 
-pub struct Loaded {
-    pub entries: Vec<u8>,
-    /// The position at which the file ends too early.
-    pub cut_at: Option<u64>,
+impl Segment {
+    pub fn sealed(base: u64, limit: u64, tier: Tier, size: usize) -> Self {
+        Self { base, limit, tier, size, mapped: None, sealed: true, compacted_for: usize::MAX }
+    }
 }
 
 /// A sink's confirmed position, with the topics that it is owed from this stream.
@@ -39,8 +40,8 @@ pub struct Slot {
     pub position: AtomicU64,
     /// How many records this server has confirmed up to `position`, which moves under this lock.
     pub confirmed_records: Arc<Mutex<usize>>,
-    /// Unset while tmpfs has no room for it, at the price of duplicates after a crash. Also unset in an adopted
-    /// stream, of which an outage may pile up many.
+    /// Unset while tmpfs has no room for it, at the price of duplicates after a crash. Also unset in adopted and
+    /// waiting streams, of which an outage may pile up many.
     file: OnceLock<File>,
 }
 
@@ -48,11 +49,13 @@ pub struct Stream {
     pub name: String,
     /// Nothing more will be written to an adopted stream.
     pub is_adopted: bool,
+    pub is_waiting: bool,
     pub slots: Vec<Slot>,
     pub space: Arc<Space>,
     /// Never held across disk I/O: a worker takes it when it starts a segment.
     segments: Mutex<BTreeMap<u64, Segment>>,
-    _lock: File,
+    /// A worker's stream is locked, which tells other servers that it is still being written.
+    lock: Option<File>,
 }
 
 impl Stream {
@@ -64,19 +67,20 @@ impl Stream {
         folders::create_folder(&folder)?;
         let lock = folders::try_lock(&folder)?.ok_or(io::ErrorKind::WouldBlock)?;
         fs::rename(&folder, folder.with_file_name(&name))?;
-        let mut stream = Self::new(space, name, lock, BTreeMap::new());
+        let mut stream = Self { lock: Some(lock), ..Self::new(space, name, BTreeMap::new()) };
         subscriptions.iter().for_each(|subscription| stream.add_slot(subscription.clone(), 0));
         Ok(stream)
     }
 
-    pub fn new(space: &Arc<Space>, name: String, lock: File, segments: BTreeMap<u64, Segment>) -> Self {
+    pub fn new(space: &Arc<Space>, name: String, segments: BTreeMap<u64, Segment>) -> Self {
         Self {
+            is_waiting: folders::is_waiting(&name),
             name,
             is_adopted: false,
             slots: Vec::new(),
             space: space.clone(),
             segments: Mutex::new(segments),
-            _lock: lock,
+            lock: None,
         }
     }
 
@@ -101,7 +105,7 @@ impl Stream {
         let path = self.folder(Tier::Memory).join(folders::cursor_name(&slot.subscription.sink));
         if let Ok(file) = folders::open_private(&path)
             && file.write_all_at(&bytes, 0).and_then(|()| file.set_len(bytes.len() as u64)).is_ok()
-            && !self.is_adopted
+            && self.lock.is_some()
         {
             let _ = slot.file.set(file);
         }
@@ -121,22 +125,14 @@ impl Stream {
         paths.iter().any(|path| path.try_exists().is_ok_and(|exists| !exists))
     }
 
-    /// Reads an unmapped segment, whose file may be cut short or gone. `None` if it has just spilled or been freed.
-    pub fn load(&self, segment: &Segment) -> io::Result<Option<Loaded>> {
-        let read = fs::read(self.path(segment.tier, segment.base));
-        if self.segments().get(&segment.base).is_none_or(|now| now.tier != segment.tier) {
-            return Ok(None);
-        }
-        let mut bytes = match read {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-            read => read?,
-        };
-        // Without a sound header, the checksums alone say what is an entry.
-        let end = format::committed_end(&bytes).unwrap_or(bytes.len().max(HEADER));
-        let cut_at = (bytes.len() < end).then_some(segment.base + bytes.len() as u64);
-        bytes.truncate(end);
-        bytes.drain(..HEADER.min(bytes.len()));
-        Ok(Some(Loaded { entries: bytes, cut_at }))
+    /// Whether the slot's sink is owed this stream's entries of a topic.
+    pub fn is_for(&self, slot: &Slot, topic: &str) -> bool {
+        self.is_waiting || slot.subscription.takes(topic)
+    }
+
+    /// False if the segment has spilled or been freed since it was looked up.
+    pub fn still_lists(&self, segment: &Segment) -> bool {
+        self.segments().get(&segment.base).is_some_and(|now| now.tier == segment.tier)
     }
 
     pub fn segments(&self) -> MutexGuard<'_, BTreeMap<u64, Segment>> {
@@ -183,7 +179,7 @@ impl Stream {
         }
     }
 
-    /// Removes the folders of a stream that has no segments left. The locked one goes last.
+    /// Removes the folders of a stream that has no segments left. The one that may be locked goes last.
     pub fn remove(&self) {
         for tier in [Tier::Disk, Tier::Memory] {
             let _ = fs::remove_dir_all(self.folder(tier));

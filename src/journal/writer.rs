@@ -39,9 +39,14 @@ impl Writer {
         Self { stream, active: None, next_base: 0 }
     }
 
+    /// Whether a commit of this size would be let in now. If not, spilling starts to make room for it.
+    pub fn admit(&self, size: usize) -> Result<(), Full> {
+        self.stream.space.admit(size)
+    }
+
     /// Commits what `fill` pushes, whose `entry_size`s add up to `size`.
     pub fn commit(&mut self, size: usize, fill: impl FnOnce(&mut Commit)) -> Result<(), Full> {
-        self.stream.space.admit(size)?;
+        self.admit(size)?;
         if self.active.as_mut().is_none_or(|active| active.tail.space().len() < size) {
             self.start_segment(HEADER + size)?;
         }
@@ -64,14 +69,8 @@ impl Writer {
         let tail = Tail::new(mapped);
         self.seal();
         self.next_base += size as u64;
-        let segment = Segment {
-            base,
-            limit: self.next_base,
-            tier: Tier::Memory,
-            size,
-            mapped: Some(tail.share()),
-            sealed: false,
-        };
+        let segment = Segment::sealed(base, self.next_base, Tier::Memory, size);
+        let segment = Segment { mapped: Some(tail.share()), sealed: false, ..segment };
         self.stream.segments().insert(base, segment);
         self.active = Some(Active { tail, base, seed: format::seed(&self.stream.name, base) });
         Ok(())

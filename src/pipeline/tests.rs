@@ -97,9 +97,11 @@ impl Rig {
 
     fn logged(&mut self, field: &str) -> Vec<Value> {
         let mut values = Vec::new();
-        let take =
-            |entry: journal::Entry| values.push(serde_json::from_slice::<Value>(entry.payload).unwrap()[field].take());
-        self.cursor.read(usize::MAX, take).unwrap();
+        let take = |entry: journal::Entry| {
+            values.push(serde_json::from_slice::<Value>(entry.payload).unwrap()[field].take());
+            true
+        };
+        self.cursor.read(take).unwrap();
         values
     }
 }

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 
-use super::Sink;
 use super::file::{self, Files};
-use crate::journal::Entry;
+use super::{Returns, Sink};
+use crate::journal::{Entries, Entry};
 use crate::metrics::{Metric, Tally};
 use crate::record::saved;
 
@@ -23,6 +23,14 @@ pub struct Settings {
     pub count: Tally,
 }
 
+/// Returns once the entries are on disk.
+pub fn keep(settings: &Settings, entries: &Entries) -> anyhow::Result<()> {
+    let mut aside = Aside::open(settings)?;
+    entries.iter().for_each(|entry| aside.send(entry));
+    aside.write(Files::finish).map(drop)
+}
+
+/// The sink that takes the place of one that has been removed.
 pub struct Aside {
     settings: Settings,
     files: Files,
@@ -38,12 +46,18 @@ impl Aside {
         Ok(Self { settings: settings.clone(), files, full_at: 0, uncounted: VecDeque::new() })
     }
 
-    /// Returns once all that was sent is on disk.
-    pub fn finish(mut self) -> anyhow::Result<()> {
+    /// `write` returns the mark that is on disk. There is no further place to go, so any file's failure is the sink's.
+    fn write(&mut self, write: impl FnOnce(&mut Files, &mut Returns) -> anyhow::Result<u64>) -> anyhow::Result<u64> {
         self.check_room()?;
-        self.files.finish()?;
-        self.settings.count.add(self.uncounted.len());
-        Ok(())
+        let mut returns = Returns::default();
+        let on_disk = write(&mut self.files, &mut returns)?;
+        if let Some((name, returned)) = returns.deferred.first_key_value() {
+            bail!("{name}: {}", returned.cause);
+        }
+        while self.uncounted.pop_front_if(|mark| *mark <= on_disk).is_some() {
+            self.settings.count.add(1);
+        }
+        Ok(on_disk)
     }
 
     fn check_room(&mut self) -> anyhow::Result<()> {
@@ -77,12 +91,7 @@ impl Sink for Aside {
         self.files.mark()
     }
 
-    fn advance(&mut self, wait: Duration) -> anyhow::Result<u64> {
-        self.check_room()?;
-        let on_disk = self.files.advance(wait)?;
-        while self.uncounted.pop_front_if(|mark| *mark <= on_disk).is_some() {
-            self.settings.count.add(1);
-        }
-        Ok(on_disk)
+    fn advance(&mut self, wait: Duration, _returns: &mut Returns) -> anyhow::Result<u64> {
+        self.write(|files, returns| files.advance(wait, returns))
     }
 }

@@ -2,20 +2,19 @@
 
 use std::collections::HashMap;
 use std::fs::{DirBuilder, File, OpenOptions};
-use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, mem, thread};
 
 use anyhow::Context;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::{Sink, lines};
-use crate::journal::Entry;
+use super::{Failure, Returns, Sink, lines};
+use crate::journal::{Entries, Entry};
 use crate::units::{Invalid, KIB, MIB};
 
 const STDOUT: &str = "-";
@@ -23,6 +22,8 @@ const BUFFER: usize = 256 * KIB;
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 const SYNC_BYTES: usize = 4 * MIB;
 const CLOSE_AFTER: Duration = Duration::from_secs(60);
+/// Any further file is opened for each write, and synced with its whole file system.
+const MAX_OPEN: usize = 64;
 const HOUR: i64 = 3_600_000;
 
 static REOPENINGS: AtomicU64 = AtomicU64::new(0);
@@ -53,6 +54,10 @@ impl Settings {
         Ok(if self.path == STDOUT { self } else { Self::in_folder(folder, &self.path) })
     }
 
+    fn is_fixed(&self) -> bool {
+        !self.path.contains('{')
+    }
+
     fn file_name(&self, topic: &str, time: i64) -> String {
         let time = Timestamp::from_millisecond(time).unwrap_or_default();
         let path = self.path.replace("{date}", &time.strftime("%F").to_string());
@@ -63,9 +68,12 @@ impl Settings {
 struct Output {
     name: String,
     file: Option<File>,
-    lines: Vec<u8>,
+    /// What is yet to be written.
+    entries: Entries,
     is_synced: bool,
     last_used: Instant,
+    /// Why the last write failed.
+    failure: Option<Failure>,
 }
 
 pub struct Files {
@@ -73,8 +81,13 @@ pub struct Files {
     /// See `lines::append`.
     flags: Option<PathBuf>,
     outputs: Vec<Output>,
+    by_name: HashMap<String, usize>,
     /// The hour and the output that each topic went to last.
     latest: HashMap<String, (i64, usize)>,
+    /// By device: a file on each file system that has unsynced lines in files that were not kept open.
+    unsynced_devices: HashMap<u64, File>,
+    has_failures: bool,
+    lines: Vec<u8>,
     buffered: usize,
     sent: u64,
     confirmed: u64,
@@ -88,7 +101,11 @@ impl Files {
             settings: settings.clone(),
             flags: flags.map(Into::into),
             outputs: Vec::new(),
+            by_name: HashMap::new(),
             latest: HashMap::new(),
+            unsynced_devices: HashMap::new(),
+            has_failures: false,
+            lines: Vec::new(),
             buffered: 0,
             sent: 0,
             confirmed: 0,
@@ -96,9 +113,11 @@ impl Files {
             reopenings: REOPENINGS.load(Relaxed),
         };
         // A fixed path is opened at once, so that a mistake in it shows before the first record.
-        if !settings.path.contains('{') {
+        if settings.is_fixed() {
             let index = files.output_for("", 0);
-            files.outputs[index].write(flags).with_context(|| format!("cannot write {}", settings.path))?;
+            files
+                .append(index, &Entries::default(), true)
+                .with_context(|| format!("cannot write {}", settings.path))?;
         }
         Ok(files)
     }
@@ -109,33 +128,74 @@ impl Files {
         {
             return index;
         }
-        let name = self.settings.file_name(topic, time);
-        let index = self.outputs.iter().position(|output| output.name == name).unwrap_or_else(|| {
-            self.outputs.push(Output {
-                name,
-                file: None,
-                lines: Vec::new(),
-                is_synced: true,
-                last_used: Instant::now(),
-            });
+        let index = *self.by_name.entry(self.settings.file_name(topic, time)).or_insert_with_key(|name| {
+            let (name, entries, last_used) = (name.clone(), Entries::default(), Instant::now());
+            self.outputs.push(Output { name, file: None, entries, is_synced: true, last_used, failure: None });
             self.outputs.len() - 1
         });
         self.latest.insert(topic.to_owned(), (time.div_euclid(HOUR), index));
         index
     }
 
-    /// Returns once all that was sent is on disk.
-    pub fn finish(mut self) -> anyhow::Result<()> {
-        self.write()?;
-        self.sync()
+    /// Returns the mark of all that was sent, once that is on disk.
+    pub fn finish(&mut self, returns: &mut Returns) -> anyhow::Result<u64> {
+        self.write(returns)?;
+        self.sync()?;
+        Ok(self.sent)
     }
 
-    fn write(&mut self) -> anyhow::Result<()> {
-        for output in self.outputs.iter_mut().filter(|output| !output.lines.is_empty()) {
-            output.write(self.flags.as_deref()).with_context(|| format!("cannot write {}", output.name))?;
+    /// Where the path stands for many files, the failure of one is not the sink's.
+    fn write(&mut self, returns: &mut Returns) -> anyhow::Result<()> {
+        if mem::take(&mut self.buffered) == 0 {
+            return Ok(());
         }
-        self.buffered = 0;
+        let mut open = self.outputs.iter().filter(|output| output.file.is_some()).count();
+        for index in 0..self.outputs.len() {
+            let entries = mem::take(&mut self.outputs[index].entries);
+            if entries.is_empty() {
+                continue;
+            }
+            open -= usize::from(self.outputs[index].file.is_some());
+            let written = self.append(index, &entries, open < MAX_OPEN);
+            let output = &mut self.outputs[index];
+            open += usize::from(output.file.is_some());
+            match written {
+                Ok(()) => output.failure = None,
+                Err(error) if self.settings.is_fixed() => {
+                    return Err(error).context(format!("cannot write {}", output.name));
+                }
+                Err(error) => {
+                    let failure = Failure { destination: output.name.clone(), cause: format!("cannot write: {error}") };
+                    entries.iter().for_each(|entry| returns.defer(&failure, entry));
+                    (output.failure, self.has_failures) = (Some(failure), true);
+                }
+            }
+        }
         Ok(())
+    }
+
+    fn append(&mut self, index: usize, entries: &Entries, keeps_open: bool) -> io::Result<()> {
+        self.lines.clear();
+        self.lines.shrink_to(4 * BUFFER);
+        entries.iter().for_each(|entry| push_line(&mut self.lines, entry));
+        let output = &mut self.outputs[index];
+        output.last_used = Instant::now();
+        // Lines written to a file that has been deleted would be confirmed and lost.
+        output.file.take_if(|file| output.name != STDOUT && file.metadata().is_ok_and(|file| file.nlink() == 0));
+        if output.file.is_none() && !keeps_open {
+            let file = open(&output.name)?;
+            lines::append(&file, &self.lines, self.flags.as_deref())?;
+            self.unsynced_devices.entry(file.metadata()?.dev()).or_insert(file);
+            return Ok(());
+        }
+        let file = match &mut output.file {
+            Some(file) => file,
+            absent => absent.insert(open(&output.name).inspect(|_| sync_name(&output.name))?),
+        };
+        // The lock on a file does not keep apart the sinks of one server.
+        let _stdout = (output.name == STDOUT).then(|| io::stdout().lock());
+        output.is_synced = false;
+        lines::append(file, &self.lines, self.flags.as_deref())
     }
 
     fn sync(&mut self) -> anyhow::Result<()> {
@@ -146,16 +206,23 @@ impl Files {
                 synced => synced.with_context(|| format!("cannot sync {}", output.name))?,
             }
             output.is_synced = true;
+            // The next try opens it anew, in case it has been mended by being replaced.
+            output.file.take_if(|_| output.failure.is_some());
         }
-        (self.confirmed, self.last_sync) = (self.sent, Instant::now());
+        for (_, file) in self.unsynced_devices.drain() {
+            rustix::fs::syncfs(file).with_context(|| format!("cannot sync the files of {}", self.settings.path))?;
+        }
         Ok(())
     }
 
-    fn close(&mut self, keep: impl Fn(&Output) -> bool) {
-        if !self.outputs.iter().all(&keep) {
-            self.outputs.retain(keep);
+    fn close_unused(&mut self) {
+        let is_used = |output: &Output| output.last_used.elapsed() < CLOSE_AFTER;
+        if !self.outputs.iter().all(is_used) {
+            self.outputs.retain(is_used);
+            self.by_name = self.outputs.iter().enumerate().map(|(at, output)| (output.name.clone(), at)).collect();
             self.latest.clear();
         }
+        self.has_failures = self.outputs.iter().any(|output| output.failure.is_some());
     }
 }
 
@@ -170,67 +237,60 @@ impl Sink for Files {
 
     fn send(&mut self, entry: Entry) {
         let index = self.output_for(entry.topic, entry.time);
-        let lines = &mut self.outputs[index].lines;
-        // A script's payload, or a `format` with no escaping, may hold a line end.
-        let line = match memchr::memchr(b'\n', entry.payload) {
-            Some(_) => crate::record::saved::line(entry.topic, entry.key, entry.time, entry.payload),
-            None => entry.payload.into(),
-        };
-        lines.extend_from_slice(&line);
-        lines.push(b'\n');
-        self.buffered += line.len() + 1;
-        self.sent += line.len() as u64 + 1;
+        self.outputs[index].entries.push(entry);
+        self.buffered += entry.payload.len() + 1;
+        self.sent += entry.payload.len() as u64 + 1;
     }
 
     fn mark(&self) -> u64 {
         self.sent
     }
 
-    fn advance(&mut self, wait: Duration) -> anyhow::Result<u64> {
+    fn advance(&mut self, wait: Duration, returns: &mut Returns) -> anyhow::Result<u64> {
         let (had_room, reopenings) = (self.wants_more(), REOPENINGS.load(Relaxed));
-        if reopenings != self.reopenings {
-            let confirmed = self.confirmed;
+        if mem::replace(&mut self.reopenings, reopenings) != reopenings {
             self.sync()?;
-            (self.confirmed, self.reopenings) = (confirmed, reopenings);
             self.outputs.iter_mut().for_each(|output| output.file = None);
         }
-        self.write()?;
+        self.write(returns)?;
         if self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL {
             self.sync()?;
-            self.close(|output| output.last_used.elapsed() < CLOSE_AFTER);
+            (self.confirmed, self.last_sync) = (self.sent, Instant::now());
+            self.close_unused();
         } else if had_room {
             thread::sleep(wait);
         }
         Ok(self.confirmed)
     }
+
+    fn failure_for(&mut self, entry: Entry) -> Option<&Failure> {
+        let index = self.has_failures.then(|| self.output_for(entry.topic, entry.time))?;
+        self.outputs[index].failure.as_ref()
+    }
 }
 
-impl Output {
-    fn write(&mut self, flags: Option<&Path>) -> io::Result<()> {
-        // Lines written to a file that has been deleted would be confirmed and lost.
-        self.file.take_if(|file| self.name != STDOUT && file.metadata().is_ok_and(|file| file.nlink() == 0));
-        let file = match &mut self.file {
-            Some(file) => file,
-            absent => absent.insert(open(&self.name)?),
-        };
-        // The lock on a file does not keep apart the sinks of one server.
-        let _stdout = (self.name == STDOUT).then(|| io::stdout().lock());
-        let written = lines::append(file, &self.lines, flags);
-        self.lines.clear();
-        self.lines.shrink_to(2 * BUFFER);
-        (self.is_synced, self.last_used) = (false, Instant::now());
-        written
+fn push_line(lines: &mut Vec<u8>, Entry { topic, key, time, payload }: Entry) {
+    // A script's payload, or a `format` with no escaping, may hold a line end.
+    match memchr::memchr(b'\n', payload) {
+        Some(_) => lines.extend_from_slice(&crate::record::saved::line(topic, key, time, payload)),
+        None => lines.extend_from_slice(payload),
     }
+    lines.push(b'\n');
+}
+
+fn folder_of(name: &str) -> &Path {
+    Path::new(name).parent().unwrap_or(Path::new("/"))
 }
 
 fn open(name: &str) -> io::Result<File> {
     if name == STDOUT {
         return io::stdout().as_fd().try_clone_to_owned().map(File::from);
     }
-    let folder = Path::new(name).parent().unwrap_or(Path::new("/"));
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let file = OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(name)?;
-    // Synced lines are no use in a file whose name a power cut would lose.
-    let _ = File::open(folder).and_then(|folder| folder.sync_all());
-    Ok(file)
+    DirBuilder::new().recursive(true).mode(0o700).create(folder_of(name))?;
+    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(name)
+}
+
+/// Synced lines are no use in a file whose name a power cut would lose.
+fn sync_name(name: &str) {
+    let _ = File::open(folder_of(name)).and_then(|folder| folder.sync_all());
 }

@@ -28,7 +28,13 @@ fn append_locked(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Res
     }
     // A pipe takes up to PIPE_BUF bytes whole or not at all, and lets no other writer in between.
     let most = if metadata.file_type().is_fifo() { libc::PIPE_BUF } else { usize::MAX };
-    pieces(lines, most).try_for_each(|piece| file.write_all(piece))?;
+    if let Err(error) = pieces(lines, most).try_for_each(|piece| file.write_all(piece)) {
+        // A full disk takes some of the lines, and all of them will come again.
+        if is_readable {
+            let _ = file.set_len(metadata.len());
+        }
+        return Err(error);
+    }
     if let Some(flag) = flag {
         let _ = fs::remove_file(flag);
     }

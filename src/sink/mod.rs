@@ -1,19 +1,23 @@
 //! Takes records from the journal to where they are going. Each sink has a thread that runs `delivery`.
 
 mod aside;
-mod couriers;
+mod deliveries;
 mod delivery;
 mod direct;
+mod diversion;
 mod file;
 mod kafka;
+mod lanes;
 mod lines;
+mod returns;
 mod syslog;
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use couriers::Couriers;
+pub use deliveries::Deliveries;
 pub use delivery::Deadline;
 pub use direct::Direct;
 pub use file::{Settings as FileSettings, reopen as reopen_files};
@@ -21,7 +25,11 @@ pub use kafka::Settings as KafkaSettings;
 pub use syslog::Settings as SyslogSettings;
 
 use crate::journal::{Entry, Subscription};
+use crate::metrics::{Metric, Tally, Throttle};
 use crate::record::Topic;
+use returns::{Failure, Returns};
+
+const SPLIT: Metric = Metric::new("sink_split_total", "Records that were too long for a sink, and were sent in parts.");
 
 /// An open connection or file. After an error it is dropped, and all that it had not confirmed is sent again.
 trait Sink {
@@ -38,12 +46,20 @@ trait Sink {
     fn mark(&self) -> u64;
 
     /// Moves buffered entries on, taking up to `wait` if it has to, and returns the mark confirmed so far.
-    fn advance(&mut self, wait: Duration) -> anyhow::Result<u64>;
+    /// An entry that goes to `returns` counts as confirmed.
+    fn advance(&mut self, wait: Duration, returns: &mut Returns) -> anyhow::Result<u64>;
 
-    /// How many of the confirmed entries the far end refused for good.
-    fn refused(&self) -> usize {
-        0
+    /// Whether all that was sent between two marks is confirmed. `confirmed` is what `advance` last returned.
+    fn has_confirmed(&self, marks: &Range<u64>, confirmed: u64) -> bool {
+        marks.is_empty() || marks.end <= confirmed
     }
+
+    /// Why the entry's destination has taken nothing since it last had an entry deferred.
+    fn failure_for(&mut self, _entry: Entry) -> Option<&Failure> {
+        None
+    }
+
+    fn forget_failures(&mut self) {}
 }
 
 pub enum Kind {
@@ -59,15 +75,16 @@ pub struct Settings {
     kind: Kind,
     /// Where each topic's oversize records go.
     rejected_topics: HashMap<Topic, Topic>,
-    /// Where the records go that the far end refuses for good.
-    aside: Option<aside::Settings>,
-    /// Where a server can leave word for the next.
-    memory_dir: Option<PathBuf>,
+    /// Folder for state that must survive a restart, such as a torn-write marker.
+    state_dir: Option<PathBuf>,
+    split: Tally,
+    split_log: Throttle,
 }
 
 impl Settings {
     pub fn new(subscription: Subscription, kind: Kind, rejected_topics: HashMap<Topic, Topic>) -> Self {
-        Self { subscription, kind, rejected_topics, aside: None, memory_dir: None }
+        let split = SPLIT.labelled("sink", &subscription.sink);
+        Self { subscription, kind, rejected_topics, state_dir: None, split, split_log: Throttle::new() }
     }
 
     pub fn is_kafka(&self) -> bool {
@@ -77,10 +94,8 @@ impl Settings {
     fn open(&self) -> anyhow::Result<Box<dyn Sink>> {
         Ok(match &self.kind {
             Kind::Aside(settings) => Box::new(aside::Aside::open(settings)?),
-            Kind::Kafka(properties) => {
-                Box::new(kafka::Kafka::connect(&self.subscription.sink, properties, self.aside.as_ref())?)
-            }
-            Kind::File(settings) => Box::new(file::Files::open(settings, self.memory_dir.as_deref())?),
+            Kind::Kafka(properties) => Box::new(kafka::Kafka::connect(&self.subscription.sink, properties)?),
+            Kind::File(settings) => Box::new(file::Files::open(settings, self.state_dir.as_deref())?),
             Kind::Syslog(settings) => Box::new(syslog::Syslog::connect(settings)?),
         })
     }
@@ -92,6 +107,11 @@ impl Settings {
         }
         let rejected =
             self.rejected_topics.get(entry.topic).map_or_else(|| Topic::rejected_name(entry.topic), Topic::to_string);
+        self.split.add(1);
+        if self.split_log.allows() {
+            let (name, length, room) = (&self.subscription.sink, entry.payload.len(), sink.room(entry.topic));
+            tracing::warn!("sink {name}: it takes {room} bytes, so a record of {length} goes to {rejected} in parts");
+        }
         for part in crate::record::parts::split(entry.topic, entry.payload, sink.room(&rejected)) {
             sink.send(Entry { topic: &rejected, payload: part.as_bytes(), ..entry });
         }

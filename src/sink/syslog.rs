@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Deserialize;
 use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
-use super::Sink;
+use super::{Returns, Sink};
 use crate::journal::Entry;
 use crate::units::{self, Invalid, KIB, MIB, PeerAddress};
 use crate::unread::unread_bytes;
@@ -164,7 +164,7 @@ impl Sink for Syslog {
         self.written + (self.buffer.len() - self.flushed) as u64
     }
 
-    fn advance(&mut self, wait: Duration) -> anyhow::Result<u64> {
+    fn advance(&mut self, wait: Duration, _returns: &mut Returns) -> anyhow::Result<u64> {
         let had_room = self.wants_more();
         let is_flushed = self.flush().context("cannot write")?;
         self.observe()?;

@@ -7,7 +7,7 @@ use std::process::Command;
 use nix::unistd::{Uid, User};
 use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Load, Outlet, Request, Signal, Traffic, status, tree, wait_until};
+use crate::harness::{Config, Gateway, Load, Outlet, Request, Signal, Tail, Traffic, status, tree, wait_until};
 
 /// A tmpfs of 2 MiB, far below the journal's limits.
 struct SmallVolume(TempDir);
@@ -68,6 +68,9 @@ fn a_full_tmpfs_gives_503_until_there_is_room() {
     // More than the segments that the server has by now can hold.
     let large = Request::batch(format!(r#"{{"id":1000000,"text":"{}"}}"#, "x".repeat(300_000)));
     assert_eq!(gateway.send(&large).status, 503);
+    wait_until("readiness to fail", || {
+        gateway.send(&large).status == 503 && gateway.admin("/readyz").text() == "memory_dir takes no more\n"
+    });
     assert_refuses_and_recovers(&gateway, &mut outlet, |_| volume.free());
     assert!(gateway.logged("No space left") > 0, "the log does not give the cause");
 }
@@ -106,6 +109,20 @@ fn a_stop_with_the_disk_full_keeps_the_records_in_memory_dir() {
     outlet.set_up(true);
     gateway.restart();
     assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_file_sinks_disk_that_fills_in_mid_write_gets_no_torn_or_doubled_line() {
+    let volume = SmallVolume::mount();
+    fs::write(volume.0.path().join("ballast"), vec![1; 3 << 19]).unwrap();
+    let gateway = volume.serve("out", Config::new().sink("files", "type = 'file'\npath = 'out/{topic}.jsonl'"));
+    let ledger = Load::start(&gateway, Traffic::of(3000)).finish();
+    wait_until("the cause in the log", || gateway.logged("No space left") > 0);
+    volume.free();
+    let mut file = Tail::new(gateway.path("out/beacon.jsonl"));
+    gateway.assert_metric("sink_delivered_total{sink=\"files\"}", 3000);
+    assert_eq!(ledger.wait_for_all(|| file.lines()), 0);
 }
 
 #[test]

@@ -187,7 +187,7 @@ fn a_stream_from_a_later_release_is_left_as_it_is() {
     let (mut gateway, mut outlet, _) = backlog(Gateway::stop);
     let path = gateway.segments("spill").remove(0);
     let mut bytes = fs::read(&path).unwrap();
-    bytes[8..16].copy_from_slice([2_u32.to_le_bytes(), (!2_u32).to_le_bytes()].as_flattened());
+    bytes[8..16].copy_from_slice([3_u32.to_le_bytes(), (!3_u32).to_le_bytes()].as_flattened());
     fs::write(path, bytes).unwrap();
     let contents = |gateway: &Gateway| -> Vec<_> {
         gateway.segments("spill").iter().map(|path| fs::read(path).unwrap()).collect()
@@ -195,7 +195,7 @@ fn a_stream_from_a_later_release_is_left_as_it_is() {
     let before = contents(&gateway);
 
     gateway.restart();
-    wait_until("the log to name the version", || gateway.logged("format version 2") > 0);
+    wait_until("the log to name the version", || gateway.logged("format version 3") > 0);
     gateway.stop();
     assert!(contents(&gateway) == before, "the segments changed");
     assert_eq!(outlet.lines().len(), 0);

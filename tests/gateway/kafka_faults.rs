@@ -217,23 +217,3 @@ fn while_records_cannot_be_set_aside_nothing_is_sent_or_logged_twice() {
     assert_eq!(gateway.metric("sink_failures_total{sink=\"kafka\"}"), 0);
     assert_eq!((gateway.logged("Kafka refuses"), gateway.logged("wait in the journal")), (1, 1));
 }
-
-#[test]
-fn a_record_for_a_topic_with_no_leader_is_set_aside_once_later_ones_keep_overtaking_it() {
-    let cluster = mock_cluster();
-    cluster.create_topic("quiet", 1, 1).unwrap();
-    cluster.partition_leader("quiet", 0, None).unwrap();
-    let mut topic = Topic::open(&cluster.bootstrap_servers(), "beacon");
-    let sink = kafka_sink(&cluster.bootstrap_servers()) + "properties = { 'socket.timeout.ms' = 1500 }";
-    let gateway = sending("beacon", &sink).route("path = '/quiet'\ncontent = 'beacon'\ntopic = 'quiet'").start();
-    gateway.send(&Request::post("/quiet", r#"{"id":1000000}"#)).assert_gif();
-    let load = Load::start(&gateway, Traffic { clients: 1, batch_size: 1, ..Traffic::steady() });
-
-    gateway.assert_metric(SET_ASIDE, 1);
-    assert_eq!(gateway.set_aside("kafka").iter().map(|line| event_id(line)).collect::<Vec<_>>(), [1_000_000]);
-    assert_eq!(gateway.logged("topic quiet is holding up"), 1);
-    load.wait_for_more(20);
-    let ledger = load.stop();
-    gateway.assert_metric(DELIVERED, ledger.acknowledged.len() as u64 + 1);
-    assert_eq!(ledger.wait_for_all(|| topic.lines()), 0);
-}

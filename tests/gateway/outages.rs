@@ -105,31 +105,3 @@ fn a_live_record_does_not_wait_for_the_backlog_of_an_earlier_run() {
     assert!(ids[..750].contains(&1500), "the live record came after half of the backlog");
     assert_eq!(ledger.assert_delivered(ids), 0);
 }
-
-#[test]
-fn the_streams_of_many_reloads_cost_one_descriptor_each_and_are_not_all_read_into_memory() {
-    const STREAMS: u64 = 16;
-    let mut outlet = Outlet::down();
-    let config = Config::new().beacon("max_body = '4MiB'").journal("memory_limit = '8MiB'").without_record_file();
-    let mut gateway = config.sink("out", &outlet.sink()).start();
-    let descriptors = |gateway: &Gateway| {
-        let open = std::fs::read_dir(format!("/proc/{}/fd", gateway.server().as_raw_pid())).unwrap().flatten();
-        let paths = open.filter_map(|descriptor| descriptor.path().read_link().ok());
-        paths.filter(|path| path.to_string_lossy().contains("/stream-")).count() as u64
-    };
-    // One commit, and so one segment, of 3 MiB.
-    let batch =
-        Request::batch(serde_json::json!(vec![serde_json::json!({"text": "x".repeat(1 << 16)}); 48]).to_string());
-    for _ in 0..STREAMS {
-        wait_until("room for the batch", || gateway.send(&batch).status == 200);
-        gateway.reload();
-    }
-    // Its own stream has a lock and a cursor.
-    wait_until("all streams to be adopted", || descriptors(&gateway) == STREAMS + 2);
-
-    let before = gateway.process.peak_memory() as u64;
-    outlet.set_up(true);
-    outlet.tail.next_lines(48 * STREAMS as usize);
-    let growth = (gateway.process.peak_memory() as u64 - before) / MIB;
-    assert!(growth < 3 * STREAMS / 2, "resident memory grew by {growth} MiB");
-}

@@ -1,6 +1,6 @@
-//! Sinks that are added or removed while the journal holds a backlog.
+//! Sinks that are added, removed or renamed while the journal holds a backlog.
 
-use crate::harness::{Config, Load, Outlet, Traffic, event_id, wait_until};
+use crate::harness::{Config, Load, Outlet, Request, Traffic, wait_until};
 
 fn base() -> Config {
     Config::new().workers(2).without_record_file()
@@ -58,7 +58,31 @@ fn swapping_a_dead_sink_for_another_in_a_reload_loses_nothing() {
     let ledger = load.stop();
     ledger.assert_all_accepted();
     assert_eq!(ledger.wait_for_all(|| new.lines()), 0);
-    wait_until("the dead sink's backlog", || gateway.set_aside("dead").iter().any(|line| event_id(line) == 0));
+    gateway.stop();
+    assert_eq!([gateway.set_aside("dead"), new.lines()].concat(), [""; 0]);
+}
+
+#[test]
+fn a_renamed_sink_gets_its_backlog_once_and_nothing_that_it_had_confirmed() {
+    let (mut renamed, behind) = (Outlet::up(), Outlet::down());
+    let config = |name: &str| base().sink("behind", &behind.sink()).sink(name, &renamed.sink());
+    let (before, after) = (config("before"), config("after"));
+    let mut gateway = before.start();
+    gateway.send(&Request::pixel(r#"{"id":1000000}"#)).assert_gif();
+    gateway.assert_metric("sink_delivered_total{sink=\"before\"}", 1);
+    renamed.set_up(false);
+    gateway.reload();
+    let mut ledger = Load::start(&gateway, Traffic::of(2000)).finish();
+    ledger.acknowledged.push((1_000_000, "/t.gif"));
+
+    gateway.configure(&after.text());
+    gateway.reload();
+    gateway.assert_metric("sink_adopted_total{sink=\"after\"}", 2000);
+    renamed.set_up(true);
+    gateway.reload();
+    assert_eq!(ledger.wait_for_all(|| renamed.lines()), 0);
+    gateway.stop();
+    assert_eq!([gateway.set_aside("before"), renamed.lines()].concat(), [""; 0]);
 }
 
 #[test]

@@ -98,6 +98,10 @@ fn an_oversize_record_goes_to_the_rejected_topic_in_parts_that_join_to_it() {
         let joined: Vec<u8> = frames.iter().flat_map(|frame| frame.record.raw()).collect();
         assert_eq!(Record::parse(str::from_utf8(&joined).unwrap()).line, records[0].line);
         assert_eq!(link.frame().record.line, records[1].line);
+        assert_eq!(
+            (gateway.metric("sink_split_total{sink=\"syslog\"}"), gateway.logged("beacon.rejected in parts")),
+            (1, 1)
+        );
     }
 }
 

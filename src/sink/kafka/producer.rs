@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::Metadata;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
@@ -35,6 +36,7 @@ impl Owned {
 /// What became of the entry with this serial number.
 pub struct Report {
     pub serial: usize,
+    pub partition: i32,
     pub failure: Option<Box<(RDKafkaErrorCode, Owned)>>,
 }
 
@@ -73,7 +75,8 @@ impl ProducerContext for Listener {
             Box::new((code(error), Owned::new(entry)))
         });
         self.has_heard.store(true, Relaxed);
-        self.reports.lock().unwrap().push(Report { serial, failure });
+        let partition = result.as_ref().unwrap_or_else(|(_, message)| message).partition();
+        self.reports.lock().unwrap().push(Report { serial, partition, failure });
     }
 }
 
@@ -100,14 +103,20 @@ impl Producer {
         config.create_with_context(listener).map(Self).context("cannot make a producer")
     }
 
-    pub fn send(&self, serial: usize, entry: Entry) -> Result<(), RDKafkaErrorCode> {
+    pub fn send(&self, serial: usize, entry: Entry, partition: Option<i32>) -> Result<(), RDKafkaErrorCode> {
         let mut record = BaseRecord::with_opaque_to(entry.topic, serial).payload(entry.payload).timestamp(entry.time);
         record.key = Some(entry.key).filter(|key| !key.is_empty());
+        record.partition = partition;
         self.0.send(record).map_err(|(error, _)| code(&error))
     }
 
+    /// All the topics that the cluster has. `None` if it does not answer soon.
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.0.client().fetch_metadata(None, Duration::from_secs(1)).ok()
+    }
+
     /// Makes all that has no report yet fail as purged.
-    pub fn take_back(&self) -> anyhow::Result<()> {
+    pub fn purge(&self) -> anyhow::Result<()> {
         self.0.purge(PurgeConfig::default().queue().inflight());
         self.0.flush(Duration::from_secs(5)).context("cannot take records back from the producer")
     }

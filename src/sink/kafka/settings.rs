@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::error::KafkaError;
 use serde::Deserialize;
 use toml::Value;
 
+use super::partitions::Partitioner;
 use crate::units::{self, Invalid};
 
 /// A default applies unless the user sets it, under either of its names.
@@ -42,8 +42,7 @@ pub struct Settings {
 pub struct Properties {
     pub client: ClientConfig,
     pub max_message: usize,
-    /// How long later records may overtake one before it is set aside.
-    pub patience: Duration,
+    pub partitioner: Partitioner,
 }
 
 impl Settings {
@@ -77,14 +76,12 @@ impl Settings {
         })?;
         let max_message = native.get("message.max.bytes").ok().and_then(|size| size.parse().ok());
         let max_message = max_message.ok_or_else(|| Invalid::new("properties", "message.max.bytes is unknown"))?;
-        // A request to a broker that has vanished takes one timeout to fail, and deserves a second try.
-        let timeout = native.get("socket.timeout.ms").ok().and_then(|time| time.parse().ok());
-        let timeout = timeout.ok_or_else(|| Invalid::new("properties", "socket.timeout.ms is unknown"))?;
+        let partitioner = Partitioner::named(client.get("partitioner").unwrap_or_default());
 
         // Settings that contradict each other show only when a producer is made. Without brokers it connects nowhere.
         let mut trial = client.clone();
         trial.remove("bootstrap.servers").remove("metadata.broker.list");
         trial.create::<rdkafka::producer::BaseProducer>().map_err(|error| Invalid::new("properties", error))?;
-        Ok(Properties { client, max_message, patience: 2 * Duration::from_millis(timeout) })
+        Ok(Properties { client, max_message, partitioner })
     }
 }

@@ -1,4 +1,4 @@
-//! A real Apache Kafka broker: one node in KRaft mode, on loopback.
+//! A real Apache Kafka broker: in KRaft mode, on loopback.
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -52,9 +52,24 @@ impl Broker {
     }
 
     pub fn start() -> Self {
+        let broker = Self::launch(1, None);
+        broker.wait_until_ready();
+        broker
+    }
+
+    /// The brokers 1, 2 and 3. The first is the controller too.
+    pub fn cluster() -> [Self; 3] {
+        let first = Self::launch(1, None);
+        let [second, third] = [2, 3].map(|id| Self::launch(id, Some(&first)));
+        let cluster = [first, second, third];
+        cluster.iter().for_each(Self::wait_until_ready);
+        cluster
+    }
+
+    fn launch(id: u32, controller: Option<&Self>) -> Self {
         let (folder, ports) = (TempDir::new().unwrap(), [(); 4].map(|()| reserve_port()));
         make_certificate(folder.path());
-        fs::write(folder.path().join("server.properties"), properties(&ports)).unwrap();
+        fs::write(folder.path().join("server.properties"), properties(id, &ports, controller)).unwrap();
         let mut format = Command::new("java");
         format.args(java_arguments(folder.path(), "kafka.tools.StorageTool"));
         format.args(["format", "--config", "server.properties", "--cluster-id", "YmVhY29uZ2F0ZS10ZXN0cw"]);
@@ -62,9 +77,7 @@ impl Broker {
             format.arg("--add-scram").arg(format!("SCRAM-SHA-{bits}=[name={USER},password={PASSWORD}]"));
         }
         run(format.current_dir(&folder));
-        let broker = Self { keeper: launch(folder.path()), ports, folder };
-        broker.wait_until_ready();
-        broker
+        Self { keeper: launch(folder.path()), ports, folder }
     }
 
     /// Stops it with TERM.
@@ -101,8 +114,14 @@ impl Broker {
     }
 
     pub fn create_with(&self, topic: &str, settings: &[(&str, &str)]) -> Topic {
+        self.create_on(topic, &[&[1], &[1], &[1]], settings)
+    }
+
+    /// `replicas` lists the brokers of each partition, its leader first.
+    pub fn create_on(&self, topic: &str, replicas: &[&[i32]; 3], settings: &[(&str, &str)]) -> Topic {
         let admin: AdminClient<_> = ClientConfig::new().set("bootstrap.servers", self.address()).create().unwrap();
-        let new = NewTopic { config: settings.into(), ..NewTopic::new(topic, PARTITIONS, TopicReplication::Fixed(1)) };
+        let replicas = TopicReplication::Variable(replicas);
+        let new = NewTopic { config: settings.into(), ..NewTopic::new(topic, PARTITIONS, replicas) };
         let options = AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         assert_eq!(runtime.block_on(admin.create_topics([&new], &options)).unwrap(), [Ok(topic.into())]);
@@ -167,17 +186,21 @@ fn make_certificate(folder: &Path) {
     fs::write(folder.join("keystore.pem"), both.concat()).unwrap();
 }
 
-fn properties(ports: &[Socket; 4]) -> String {
-    let [plain, tls, sasl, controller] = ports.each_ref().map(address);
+fn properties(id: u32, ports: &[Socket; 4], controller: Option<&Broker>) -> String {
+    let [plain, tls, sasl, own] = ports.each_ref().map(address);
+    let (role, listener, controller) = match controller {
+        None => (",controller", format!(",CONTROLLER://{own}"), own),
+        Some(controller) => ("", String::new(), address(&controller.ports[3])),
+    };
     let security = "org.apache.kafka.common.security";
     format!(
         r#"
-        process.roles=broker,controller
-        node.id=1
+        process.roles=broker{role}
+        node.id={id}
         log.dirs=data
         controller.quorum.voters=1@{controller}
         controller.listener.names=CONTROLLER
-        listeners=PLAINTEXT://{plain},SSL://{tls},SASL_SSL://{sasl},CONTROLLER://{controller}
+        listeners=PLAINTEXT://{plain},SSL://{tls},SASL_SSL://{sasl}{listener}
         listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT
         ssl.keystore.type=PEM
         ssl.keystore.location=keystore.pem

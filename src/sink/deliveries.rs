@@ -4,30 +4,32 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
-use super::delivery::{Courier, Deadline};
+use super::delivery::{Deadline, Delivery};
+use super::diversion::Diversion;
 use super::{Kind, Settings, aside};
-use crate::journal::{self, Cursor};
+use crate::journal::{self, Cursor, Journal};
 
-pub struct Couriers {
-    by_sink: BTreeMap<String, Courier>,
+pub struct Deliveries {
+    by_sink: BTreeMap<String, Delivery>,
     aside_folder: PathBuf,
     aside_limit: usize,
 }
 
-impl Couriers {
-    pub fn start(sinks: Vec<Settings>, journal: &journal::Settings) -> io::Result<Self> {
-        let mut couriers = Self {
+impl Deliveries {
+    /// The sinks are in the order in which the journal was given them.
+    pub fn start(sinks: Vec<Settings>, settings: &journal::Settings, journal: &Journal) -> io::Result<Self> {
+        let mut deliveries = Self {
             by_sink: BTreeMap::new(),
-            aside_folder: journal.spill_dir.join("aside"),
-            aside_limit: journal.spill_limit,
+            aside_folder: settings.spill_dir.join("aside"),
+            aside_limit: settings.spill_limit,
         };
-        for mut sink in sinks {
+        for (index, mut sink) in sinks.into_iter().enumerate() {
             let name = sink.subscription.sink.clone();
-            sink.aside = Some(couriers.aside(&name));
-            sink.memory_dir = Some(journal.memory_dir.clone());
-            couriers.by_sink.insert(name, Courier::start(sink)?);
+            sink.state_dir = Some(settings.memory_dir.clone());
+            let diversion = Diversion::new(&name, Some(journal.waiting(index)), deliveries.aside(&name));
+            deliveries.by_sink.insert(name, Delivery::start(sink, diversion)?);
         }
-        Ok(couriers)
+        Ok(deliveries)
     }
 
     fn aside(&self, sink: &str) -> aside::Settings {
@@ -47,27 +49,27 @@ impl Couriers {
                 "sink {name} is no longer configured; any backlog is set aside in {}",
                 aside.folder.display()
             );
-            let settings = Settings::new(cursor.subscription().clone(), Kind::Aside(aside), Default::default());
-            self.by_sink.insert(name.clone(), Courier::start(settings)?);
+            let settings = Settings::new(cursor.subscription().clone(), Kind::Aside(aside.clone()), Default::default());
+            self.by_sink.insert(name.clone(), Delivery::start(settings, Diversion::new(name, None, aside))?);
         }
         self.by_sink[name].deliver(cursor);
         Ok(())
     }
 
     pub fn stop(&self, deadline: Deadline) {
-        self.by_sink.values().for_each(|courier| courier.stop(deadline));
+        self.by_sink.values().for_each(|delivery| delivery.stop(deadline));
     }
 
     /// Brings `sink_up` up to date.
     pub fn check_health(&self) {
-        self.by_sink.values().for_each(Courier::check_health);
+        self.by_sink.values().for_each(Delivery::check_health);
     }
 
     pub fn any_has_stopped(&self) -> bool {
-        self.by_sink.values().any(Courier::has_stopped)
+        self.by_sink.values().any(Delivery::has_stopped)
     }
 
     pub fn all_have_stopped(&self) -> bool {
-        self.by_sink.values().all(Courier::has_stopped)
+        self.by_sink.values().all(Delivery::has_stopped)
     }
 }
