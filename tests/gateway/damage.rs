@@ -183,6 +183,27 @@ fn a_version_1_journal_is_delivered_from_its_cursor_on() {
 }
 
 #[test]
+fn the_backlog_and_the_records_set_aside_of_release_0_1_0_are_delivered_whole() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/backlog-0.1.0");
+    let (folder, mut outlets) = (TempDir::new().unwrap(), [(); 3].map(|()| Outlet::up()));
+    copy_tree(&fixture, folder.path());
+    let config = Config::new().without_record_file().sink("out", &outlets[0].sink()).sink("lines", &outlets[1].sink());
+    let gateway = config.sink("witness", &outlets[2].sink()).start_in(folder);
+
+    let accepted = fs::read_to_string(fixture.join("accepted.txt")).unwrap();
+    let sorted = |mut lines: Vec<String>| {
+        lines.sort();
+        lines
+    };
+    let delivered = [outlets[0].tail.next_lines(30), outlets[1].tail.next_lines(20)].concat();
+    assert_eq!(sorted(delivered), sorted(accepted.lines().map(String::from).collect()));
+    let replay = gateway.replay("witness").args(gateway.files("spill/aside/removed")).output().unwrap();
+    assert!(replay.status.success(), "{replay:?}");
+    assert_eq!(sorted(outlets[2].lines()), sorted(accepted.lines().take(40).map(String::from).collect()));
+    assert_eq!(gateway.metric("journal_damaged_total"), 0);
+}
+
+#[test]
 fn a_stream_from_a_later_release_is_left_as_it_is() {
     let (mut gateway, mut outlet, _) = backlog(Gateway::stop);
     let path = gateway.segments("spill").remove(0);
