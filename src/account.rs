@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::units::Invalid;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Account {
     pub user: u32,
     pub group: u32,

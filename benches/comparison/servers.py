@@ -1,6 +1,7 @@
 """The command lines and configs of the gateway and its peers."""
 
 import glob
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -28,6 +29,7 @@ def commands(gateway: str, setup: Setup, folder: Path, port: int) -> list[list[s
                 raise Invalid(f"benches/{template} must hold {old!r} once")
             text = text.replace(old, new)
         values = {"DIR": folder, "HERE": BENCHES / "openresty", "PORT": port, "SINK": folder / "sink.sock"}
+        values["USER"] = os.geteuid()
         for name, value in values.items():
             text = text.replace(f"@{name}@", str(value))
         config = folder / Path(template).stem

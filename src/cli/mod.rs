@@ -45,6 +45,9 @@ enum Command {
     /// The parent of a PHP pool's processes
     #[command(hide = true)]
     Warden { pool: String },
+    /// Opens static files as another user
+    #[command(hide = true)]
+    Opener,
 }
 
 #[derive(Args)]
@@ -74,6 +77,7 @@ pub fn main() -> ExitCode {
         Command::Serve(Serve { config }) => crate::master::run(config.as_deref()),
         Command::Server => server::run(),
         Command::Warden { .. } => crate::php::warden::run(),
+        Command::Opener => crate::php::opener::run(),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;

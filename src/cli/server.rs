@@ -77,7 +77,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     // Before root is dropped, because a pool may have a user of its own.
     let mut pools = Vec::new();
     for pool in config.pools.iter().copied() {
-        pools.extend(Owner::start(pool).await?);
+        pools.push(Owner::start(pool).await?);
     }
     account.assume()?;
 

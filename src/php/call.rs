@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use bytes::{Buf, Bytes, BytesMut};
+use bytes::{Bytes, BytesMut};
 
-use super::fastcgi::{self, Record};
+use super::fastcgi::{self, Record, RequestId};
 use super::pool::Lease;
-use super::socket::Socket;
+use super::socket::{READ_SIZE, Socket};
 use super::{Pool, head};
-use crate::request::{FileReader, Refusal, Reply};
+use crate::request::{FileReader, Hold, Refusal, Reply};
 use crate::units::KIB;
 
 const MAX_HEAD: usize = 256 * KIB;
@@ -33,6 +33,7 @@ enum Stage {
 pub struct Call {
     pool: &'static Pool,
     connection: Connection,
+    id: RequestId,
     /// Records that are ready to be written, and the rest of the body.
     outgoing: Bytes,
     body: Option<FileReader>,
@@ -40,13 +41,22 @@ pub struct Call {
     /// Output that followed the header block.
     early_output: Bytes,
     stage: Stage,
+    /// Counts `outgoing` and `received`.
+    memory: Hold,
 }
 
 impl Call {
     /// `opening` is the request up to `body`, or all of it.
-    pub fn new(pool: &'static Pool, connection: Connection, opening: Bytes, body: Option<FileReader>) -> Self {
+    pub fn new(
+        pool: &'static Pool,
+        connection: Connection,
+        id: RequestId,
+        opening: Bytes,
+        body: Option<FileReader>,
+        memory: Hold,
+    ) -> Self {
         let (received, early_output) = (BytesMut::new(), Bytes::new());
-        Self { pool, connection, outgoing: opening, body, received, early_output, stage: Stage::Replying }
+        Self { pool, connection, id, outgoing: opening, body, received, early_output, stage: Stage::Replying, memory }
     }
 
     fn stream(connection: &Connection) -> &Socket {
@@ -61,7 +71,7 @@ impl Call {
         let is_begun = Self::stream(&self.connection)
             .write(&self.outgoing)
             .await
-            .map(|length| self.outgoing.advance(length))
+            .map(|length| advance(&mut self.outgoing, length))
             .is_ok();
         if let (false, Connection::Leased(lease)) = (is_begun, &self.connection) {
             lease.forget_job();
@@ -128,14 +138,14 @@ impl Call {
     }
 
     fn next_received(&mut self) -> Result<Option<Bytes>, Refusal> {
-        match fastcgi::take_record(&mut self.received) {
+        match fastcgi::take_record(&mut self.received, self.id) {
             None => return Ok(None),
             Some(Record::Output(output)) => return Ok(Some(output)),
             Some(Record::Errors(text)) if self.pool.is_finish_signal(&text) => self.stage = Stage::Finished,
             Some(Record::Errors(text)) => self.pool.log.write(&text),
             Some(Record::Invalid) => {
                 self.stage = Stage::Broken;
-                return Err(self.fail("the reply is not FastCGI"));
+                return Err(self.fail("the reply is not FastCGI, or not to this request"));
             }
             Some(Record::End) => {
                 self.stage = Stage::Ended;
@@ -153,15 +163,17 @@ impl Call {
     async fn transfer(&mut self) -> Result<(), Refusal> {
         if let Some(body) = self.body.as_mut().filter(|_| self.outgoing.is_empty()) {
             let (part, mut records) = (body.next().await?, Vec::new());
-            fastcgi::append_body(&mut records, &part, body.is_done());
+            fastcgi::append_body(&mut records, self.id, &part, body.is_done());
             self.outgoing = records.into();
             self.body.take_if(|body| body.is_done());
         }
+        self.memory.shrink(self.memory.bytes());
+        self.memory.try_grow(self.outgoing.len() + self.received.capacity().max(READ_SIZE), true);
         let socket = Self::stream(&self.connection);
         tokio::select! {
             biased;
             written = socket.write(&self.outgoing), if !self.outgoing.is_empty() => match written {
-                Ok(length) => self.outgoing.advance(length),
+                Ok(length) => advance(&mut self.outgoing, length),
                 // PHP may have replied and closed. The read says which.
                 Err(_) => (self.outgoing, self.body) = (Bytes::new(), None),
             },
@@ -199,6 +211,11 @@ impl Call {
     }
 }
 
+/// Frees the bytes once all are sent.
+fn advance(outgoing: &mut Bytes, sent: usize) {
+    *outgoing = outgoing.slice(sent..);
+}
+
 /// A call is dropped when its client has gone, and when its thread ends at a stop or reload. Neither may kill the
 /// script halfway through its work, unless it would otherwise take part of its body for the whole.
 impl Drop for Call {
@@ -208,10 +225,10 @@ impl Drop for Call {
         match self.stage {
             // The script fails at its next output, as it would under php-fpm.
             Stage::Replying if is_sent => {
-                lease.refuse_output(&mut self.received);
+                lease.refuse_output(self.id, &mut self.received);
                 while !self.has_ended() && self.next_received().is_ok_and(|record| record.is_some()) {}
             }
-            Stage::Finished if is_sent => lease.leave_to_owner(self.pool, std::mem::take(&mut self.received)),
+            Stage::Finished if is_sent => lease.leave_to_owner(self.id, std::mem::take(&mut self.received)),
             _ => {}
         }
     }

@@ -1,9 +1,10 @@
 //! FastCGI's records, for the responder role. A connection carries one request at a time.
 
+use std::num::NonZeroU16;
+
 use bytes::{Buf, Bytes, BytesMut};
 
 const VERSION: u8 = 1;
-const REQUEST_ID: u8 = 1;
 const HEADER: usize = 8;
 pub const MAX_CONTENT: usize = u16::MAX as usize;
 
@@ -15,12 +16,28 @@ const STDOUT: u8 = 6;
 const STDERR: u8 = 7;
 const RESPONDER: u8 = 1;
 
-fn header(kind: u8, length: usize) -> [u8; HEADER] {
-    [VERSION, kind, 0, REQUEST_ID, (length >> 8) as u8, length as u8, 0, 0]
+/// Every record of a request and of its reply carries this.
+#[derive(Clone, Copy)]
+pub struct RequestId(NonZeroU16);
+
+impl RequestId {
+    pub fn random() -> Self {
+        Self(rand::random())
+    }
+
+    fn bytes(self) -> [u8; 2] {
+        self.0.get().to_be_bytes()
+    }
+}
+
+fn header(id: RequestId, kind: u8, length: usize) -> [u8; HEADER] {
+    let [id_high, id_low] = id.bytes();
+    [VERSION, kind, id_high, id_low, (length >> 8) as u8, length as u8, 0, 0]
 }
 
 /// The start of a request, up to its body.
 pub struct Opening {
+    id: RequestId,
     bytes: Vec<u8>,
     /// Where the record being filled begins.
     record: usize,
@@ -28,12 +45,12 @@ pub struct Opening {
 }
 
 impl Opening {
-    pub fn new(keep_connection: bool) -> Self {
+    pub fn new(id: RequestId, keep_connection: bool) -> Self {
         let mut bytes = Vec::with_capacity(2048);
-        bytes.extend(header(BEGIN_REQUEST, 8));
+        bytes.extend(header(id, BEGIN_REQUEST, 8));
         bytes.extend([0, RESPONDER, keep_connection.into(), 0, 0, 0, 0, 0]);
-        bytes.extend(header(PARAMS, 0));
-        Self { bytes, record: 2 * HEADER, is_too_large: false }
+        bytes.extend(header(id, PARAMS, 0));
+        Self { id, bytes, record: 2 * HEADER, is_too_large: false }
     }
 
     /// Of two pairs with one name, PHP takes the later.
@@ -59,10 +76,10 @@ impl Opening {
     }
 
     fn next_record(&mut self) {
-        let filled = header(PARAMS, self.bytes.len() - self.record - HEADER);
+        let filled = header(self.id, PARAMS, self.bytes.len() - self.record - HEADER);
         self.bytes[self.record..][..HEADER].copy_from_slice(&filled);
         self.record = self.bytes.len();
-        self.bytes.extend(header(PARAMS, 0));
+        self.bytes.extend(header(self.id, PARAMS, 0));
     }
 
     /// `None` if a parameter was too long for a record.
@@ -73,9 +90,9 @@ impl Opening {
 }
 
 /// Appends part of the body, and after the last part the record that ends it.
-pub fn append_body(out: &mut Vec<u8>, part: &[u8], is_last: bool) {
+pub fn append_body(out: &mut Vec<u8>, id: RequestId, part: &[u8], is_last: bool) {
     for content in part.chunks(MAX_CONTENT).chain(is_last.then_some(&[][..])) {
-        out.extend(header(STDIN, content.len()));
+        out.extend(header(id, STDIN, content.len()));
         out.extend_from_slice(content);
     }
 }
@@ -84,15 +101,15 @@ pub enum Record {
     Output(Bytes),
     Errors(Bytes),
     End,
-    /// What answers is not a FastCGI responder.
+    /// What answers is not a FastCGI responder, or answers another request.
     Invalid,
 }
 
 /// Takes the first record, if it is all there.
-pub fn take_record(received: &mut BytesMut) -> Option<Record> {
-    let &[version, kind, _, _, high, low, padding, _] = received.first_chunk()?;
+pub fn take_record(received: &mut BytesMut, id: RequestId) -> Option<Record> {
+    let &[version, kind, id_high, id_low, high, low, padding, _] = received.first_chunk()?;
     let length = usize::from(u16::from_be_bytes([high, low]));
-    if version != VERSION {
+    if version != VERSION || [id_high, id_low] != id.bytes() {
         return Some(Record::Invalid);
     }
     if received.len() < HEADER + length + usize::from(padding) {

@@ -26,6 +26,7 @@ use hyper::header::{HeaderValue, LOCATION};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tokio::net::{TcpStream, UnixStream};
 
+pub use files::opener;
 pub use meter::Meter;
 pub use pool::Owner;
 pub use settings::Written as Settings;
@@ -33,6 +34,7 @@ pub use settings::Written as Settings;
 use crate::request::{Buffers, Refusal, Reply, Request};
 use crate::units::PeerAddress;
 use call::{Call, Connection};
+use fastcgi::RequestId;
 use output::Output;
 use script::{Script, Target};
 use settings::Backend;
@@ -92,13 +94,16 @@ impl Pool {
             (Some(_), Backend::Pass(_)) => Script { name: request.path.clone(), path_info: Vec::new() },
             (None, _) => match self.settings.layout.resolve(&request.path) {
                 Target::Script(script) => script,
-                Target::File(path) => return Ok(Some(Rest::File(Box::pin(files::open(&path, request, reply)).await?))),
+                Target::File(path) => {
+                    let body = Box::pin(files::respond(&self.settings.opener, &path, request, reply, buffers)).await?;
+                    return Ok(body.map(Rest::File));
+                }
                 Target::Folder => return Ok(redirect_into_folder(request, reply)),
                 Target::Nothing => return Err(Refusal::NotFound),
             },
         };
 
-        let mut call = self.call(request, &script, identity).await?;
+        let mut call = self.call(request, &script, identity, buffers).await?;
         call.read_head(reply).await?;
         reply.body = call.take_received()?;
         if call.has_more() {
@@ -115,13 +120,15 @@ impl Pool {
         request: &Request,
         script: &Script,
         identity: &[(&str, &[u8])],
+        buffers: &Rc<Buffers>,
     ) -> Result<Call, Refusal> {
+        let id = RequestId::random();
         // A kept connection would pin one of php-fpm's workers for good.
-        let mut opening = fastcgi::Opening::new(matches!(self.settings.backend, Backend::Own(_)));
+        let mut opening = fastcgi::Opening::new(id, matches!(self.settings.backend, Backend::Own(_)));
         variables::write(&mut opening, &self.settings, request, script, identity);
         let mut opening = opening.finish().ok_or(Refusal::HeadTooLarge)?;
         if request.body.file().is_none() {
-            fastcgi::append_body(&mut opening, request.body.bytes(), true);
+            fastcgi::append_body(&mut opening, id, request.body.bytes(), true);
         }
         let opening = Bytes::from(opening);
         // Workers can die between requests, even all at once. Until that is noticed, a request is offered each.
@@ -130,11 +137,14 @@ impl Pool {
             Backend::Pass(_) => 1,
         };
         for _ in 0..tries {
+            let mut memory = buffers.hold();
+            memory.try_grow(opening.len(), true);
             let connection = match &self.settings.backend {
                 Backend::Own(processes) => Connection::Leased(self.lease(processes, request, script).await?),
                 Backend::Pass(address) => Connection::Passed(Box::pin(self.connect(address)).await?),
             };
-            let mut call = Call::new(self, connection, opening.clone(), request.body.file().map(Into::into));
+            let mut call =
+                Call::new(self, connection, id, opening.clone(), request.body.file().map(Into::into), memory);
             if call.begin().await {
                 return Ok(call);
             }
@@ -145,11 +155,11 @@ impl Pool {
     async fn connect(&self, address: &PeerAddress) -> Result<socket::Socket, Refusal> {
         let connecting = async {
             match address {
-                PeerAddress::Unix(path) => socket::Socket::new(UnixStream::connect(path).await?.into_std()?),
+                PeerAddress::Unix(path) => socket::Socket::new(UnixStream::connect(path).await?.into_std()?, None),
                 PeerAddress::Tcp(name) => {
                     let stream = TcpStream::connect(name).await?;
                     stream.set_nodelay(true)?;
-                    socket::Socket::new(stream.into_std()?)
+                    socket::Socket::new(stream.into_std()?, None)
                 }
             }
         };

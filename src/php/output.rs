@@ -13,7 +13,9 @@ use crate::units::KIB;
 
 /// Beyond this, output waits in a temporary file.
 const IN_MEMORY: usize = 128 * KIB;
-const FILE_READ: u64 = 64 * KIB as u64;
+const FILE_READ: u64 = 16 * KIB as u64;
+/// What a piece in memory takes beyond its bytes.
+const PIECE_OVERHEAD: usize = 64;
 
 enum Piece {
     Memory(Bytes),
@@ -35,7 +37,11 @@ struct Shared {
 }
 
 /// The part of a reply's body that was not there yet when its head was.
-pub struct Output(Rc<Shared>);
+pub struct Output {
+    shared: Rc<Shared>,
+    /// Counts the part that is on its way to the client.
+    lent: Hold,
+}
 
 impl Output {
     pub fn start(call: Call, buffers: &Rc<Buffers>, max_file: usize) -> Self {
@@ -43,14 +49,15 @@ impl Output {
             Queue { pieces: VecDeque::new(), memory: buffers.hold(), file: None, ending: None, is_abandoned: false };
         let shared = Rc::new(Shared { queue: RefCell::new(queue), has_more: Notify::new(), has_room: Notify::new() });
         tokio::task::spawn_local(shared.clone().pump(call, max_file as u64));
-        Self(shared)
+        Self { shared, lent: buffers.hold() }
     }
 
     /// The next part, and whether it is the last.
     pub async fn next(&mut self) -> Result<(Bytes, bool), Refusal> {
+        self.lent.shrink(self.lent.bytes());
         loop {
             let (piece, file, ending) = {
-                let queue = &mut *self.0.queue.borrow_mut();
+                let queue = &mut *self.shared.queue.borrow_mut();
                 let piece = match queue.pieces.pop_front() {
                     Some(Piece::File(range)) if range.end - range.start > FILE_READ => {
                         queue.pieces.push_front(Piece::File(range.start + FILE_READ..range.end));
@@ -62,17 +69,18 @@ impl Output {
             };
             let bytes = match (piece, file) {
                 (Some(Piece::Memory(bytes)), _) => {
-                    self.0.queue.borrow_mut().memory.shrink(bytes.len());
+                    self.shared.queue.borrow_mut().memory.shrink(bytes.len() + PIECE_OVERHEAD);
                     bytes
                 }
                 (Some(Piece::File(range)), Some(file)) => file.read(range).await?,
                 _ if let Some(ending) = ending => return ending.map(|()| (Bytes::new(), true)),
                 _ => {
-                    self.0.has_more.notified().await;
+                    self.shared.has_more.notified().await;
                     continue;
                 }
             };
-            self.0.has_room.notify_one();
+            self.lent.try_grow(bytes.len(), true);
+            self.shared.has_room.notify_one();
             return Ok((bytes, ending == Some(Ok(()))));
         }
     }
@@ -80,8 +88,8 @@ impl Output {
 
 impl Drop for Output {
     fn drop(&mut self) {
-        self.0.queue.borrow_mut().is_abandoned = true;
-        self.0.has_room.notify_one();
+        self.shared.queue.borrow_mut().is_abandoned = true;
+        self.shared.has_room.notify_one();
     }
 }
 
@@ -116,8 +124,10 @@ impl Shared {
                     return;
                 }
                 let is_first = queue.pieces.is_empty();
-                if (is_first || queue.memory.bytes() < IN_MEMORY) && queue.memory.try_grow(bytes.len(), is_first) {
-                    queue.pieces.push_back(Piece::Memory(bytes));
+                let size = bytes.len() + PIECE_OVERHEAD;
+                if (is_first || queue.memory.bytes() < IN_MEMORY) && queue.memory.try_grow(size, is_first) {
+                    // A slice would keep the whole buffer that it was read into.
+                    queue.pieces.push_back(Piece::Memory(Bytes::copy_from_slice(&bytes)));
                     break;
                 }
                 queue.file.get_or_insert_default().clone()

@@ -9,6 +9,7 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::Value;
 
+use super::files::Opener;
 use super::pool::Scaling;
 use super::script::Layout;
 use super::warden::Plan;
@@ -118,6 +119,7 @@ impl Default for Written {
 pub struct Settings {
     pub name: String,
     pub layout: Layout,
+    pub opener: Opener,
     pub fastcgi_params: BTreeMap<String, String>,
     pub max_reply_buffer: usize,
     pub terminate_after: Option<Duration>,
@@ -151,15 +153,15 @@ impl Written {
         for (key, path) in [("status_path", &self.status_path), ("ping_path", &self.ping_path)] {
             Invalid::unless(path.as_ref().is_none_or(|path| path.starts_with('/')), key, "must start with `/`")?;
         }
+        let account = self.account(server)?;
         let backend = match self.fastcgi_pass.take() {
             Some(address) => {
-                let is_unset =
-                    self.user.is_none() && self.env.is_empty() && self.ini.is_empty() && self.admin_ini.is_empty();
-                Invalid::unless(is_unset, "fastcgi_pass", "user, env, ini and admin_ini are then php-fpm's to set")?;
+                let is_unset = self.env.is_empty() && self.ini.is_empty() && self.admin_ini.is_empty();
+                Invalid::unless(is_unset, "fastcgi_pass", "env, ini and admin_ini are then php-fpm's to set")?;
                 Backend::Pass(address.resolve(folder).map_err(|message| Invalid::new("fastcgi_pass", message))?)
             }
             None => Backend::Own(Box::new(Processes {
-                plan: self.plan(folder, &layout.root, server)?,
+                plan: self.plan(folder, &layout.root, &account)?,
                 scaling: self.scaling()?,
                 max_requests: Some(self.max_requests).filter(|&limit| limit > 0),
                 max_queue: self.max_queue,
@@ -171,6 +173,7 @@ impl Written {
         Ok(Settings {
             name: name.into(),
             layout,
+            opener: Opener::new(&account, server),
             fastcgi_params: self.fastcgi_params,
             max_reply_buffer: self.max_reply_buffer,
             terminate_after: unless_zero(self.request_terminate_timeout),
@@ -180,6 +183,15 @@ impl Written {
             status_allow: self.status_allow,
             backend,
         })
+    }
+
+    /// Who runs the pool's scripts and reads its files.
+    fn account(&self, server: &Account) -> Result<Account, Invalid> {
+        let account = server.with(self.user.as_deref(), self.group.as_deref())?;
+        let message =
+            "needs a `user`, such as \"www-data\", or it would run as root; to allow that, say user = \"root\"";
+        Invalid::unless(self.user.is_some() || !account.is_root(), "", message)?;
+        Ok(account)
     }
 
     fn layout(&self, folder: &Path) -> Result<Layout, Invalid> {
@@ -217,7 +229,7 @@ impl Written {
         Ok(layout)
     }
 
-    fn plan(&self, folder: &Path, root: &Path, server: &Account) -> Result<Plan, Invalid> {
+    fn plan(&self, folder: &Path, root: &Path, account: &Account) -> Result<Plan, Invalid> {
         let php_ini = self.php_ini.as_ref().map(|path| folder.join(path));
         Invalid::unless(php_ini.as_ref().is_none_or(|path| path.is_file()), "php_ini", "is not a file")?;
         let is_fit = |(name, value): (&String, &String)| {
@@ -227,7 +239,7 @@ impl Written {
         Ok(Plan {
             binary: find_program(&self.binary, folder)?,
             php_ini,
-            account: server.with(self.user.as_deref(), self.group.as_deref())?,
+            account: account.clone(),
             env: self.env.clone(),
             ini: ini_values("ini", &self.ini)?,
             admin_ini: ini_values("admin_ini", &self.admin_ini)?,

@@ -1,18 +1,31 @@
-//! A connection to PHP that is watched only for reading.
+//! A connection to PHP that is watched only for reading, and hears only the process that it was made for.
 //!
 //! A unix socket reports that it can be written each time its peer reads. With tokio's own stream, PHP's read of a
 //! request would so wake the worker thread for nothing, and cost two context switches.
 #![allow(unsafe_code)]
 
-use std::io;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::io::{self, IoSliceMut};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytes::BytesMut;
+use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg};
 use rustix::net::{SendFlags, send};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-pub struct Socket(AsyncFd<OwnedFd>);
+use super::pool::Pid;
+use crate::units::KIB;
+
+/// The most that one read takes.
+pub const READ_SIZE: usize = 16 * KIB;
+
+pub struct Socket {
+    watched: AsyncFd<OwnedFd>,
+    /// What any other process writes is dropped. With `SO_PASSCRED`, each read is from one process, and names it.
+    speaker: Option<Pid>,
+    has_heard_another: AtomicBool,
+}
 
 fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     // SAFETY: an `OwnedFd` keeps its descriptor open until it is dropped.
@@ -20,42 +33,60 @@ fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
 }
 
 impl Socket {
-    /// Takes a stream socket that does not block.
-    pub fn new(socket: impl Into<OwnedFd>) -> io::Result<Self> {
-        watch(socket.into(), Interest::READABLE).map(Self)
+    /// Takes a stream socket that does not block. With a `speaker`, it must have `SO_PASSCRED` on.
+    pub fn new(socket: impl Into<OwnedFd>, speaker: Option<Pid>) -> io::Result<Self> {
+        Ok(Self { watched: watch(socket.into(), Interest::READABLE)?, speaker, has_heard_another: false.into() })
     }
 
     /// Has this thread's runtime watch it.
     pub fn move_here(self) -> io::Result<Self> {
-        Self::new(self.0.into_inner())
+        Ok(Self { watched: watch(self.watched.into_inner(), Interest::READABLE)?, ..self })
     }
 
-    /// Appends to `buffer`, making room if there is little. Returns how much, which is 0 at the end.
+    pub fn has_heard_another(&self) -> bool {
+        self.has_heard_another.load(Relaxed)
+    }
+
+    /// Waits for bytes, and appends the speaker's to `buffer`. Returns how many came from anyone: 0 at the end.
     pub async fn read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
-        buffer.reserve(16 * 1024);
-        loop {
-            let mut readable = self.0.readable().await?;
-            let read = |socket: &AsyncFd<OwnedFd>| {
-                let (filled, unused) = rustix::io::read(socket, buffer.spare_capacity_mut())?;
-                Ok((filled.len(), !unused.is_empty()))
-            };
-            let Ok(outcome) = readable.try_io(read) else { continue };
-            let (length, is_drained) = outcome?;
-            if is_drained {
-                readable.clear_ready();
-            }
-            // SAFETY: the read has filled that many bytes.
-            unsafe { buffer.set_len(buffer.len() + length) };
-            return Ok(length);
+        if self.has_heard_another() {
+            // It may write without end.
+            tokio::task::yield_now().await;
         }
+        self.watched.async_io(Interest::READABLE, |_| self.try_read(buffer)).await
+    }
+
+    /// Says that the speaker has finished, which spares the next `read` a call that would find nothing.
+    pub fn expect_silence(&self) {
+        let _ = self.watched.try_io(Interest::READABLE, |_| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
+    }
+
+    /// As `read`, but fails if nothing has come.
+    pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
+        let (mut part, mut control) = ([0; READ_SIZE], nix::cmsg_space!(UnixCredentials));
+        let mut parts = [IoSliceMut::new(&mut part)];
+        let message = recvmsg::<()>(self.watched.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::empty())?;
+        let sender = match message.cmsgs().ok().and_then(|mut all| all.next()) {
+            Some(ControlMessageOwned::ScmCredentials(sender)) => Some(sender.pid()),
+            _ => None,
+        };
+        let length = message.bytes;
+        if self.speaker.is_none() || sender == self.speaker {
+            buffer.extend_from_slice(&part[..length]);
+        } else if length > 0 {
+            self.has_heard_another.store(true, Relaxed);
+        }
+        Ok(length)
     }
 
     pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {
         let write = |socket: &OwnedFd| io::Result::Ok(send(socket, bytes, SendFlags::NOSIGNAL)?);
-        match write(self.0.get_ref()) {
+        match write(self.watched.get_ref()) {
             // Only a large body fills the socket, and a second descriptor then waits for room.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                watch(self.0.get_ref().try_clone()?, Interest::WRITABLE)?.async_io(Interest::WRITABLE, write).await
+                watch(self.watched.get_ref().try_clone()?, Interest::WRITABLE)?
+                    .async_io(Interest::WRITABLE, write)
+                    .await
             }
             written => written,
         }
@@ -64,6 +95,6 @@ impl Socket {
 
 impl AsFd for Socket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.watched.as_fd()
     }
 }

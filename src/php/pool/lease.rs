@@ -8,17 +8,16 @@ use socket2::SockRef;
 use tokio::sync::oneshot;
 
 use super::{Job, Line, Roster, Stage};
-use crate::php::fastcgi::Record;
+use crate::php::fastcgi::{Record, RequestId};
 use crate::php::script::Script;
 use crate::php::settings::Processes;
 use crate::php::socket::Socket;
 use crate::php::{Pool, fastcgi};
 use crate::request::{Refusal, Request};
-use crate::units::KIB;
 
 /// Dropped without `end`, it has the worker killed: nobody knows what state that is in.
 pub struct Lease {
-    roster: &'static Roster,
+    pool: &'static Pool,
     line: Option<Line>,
     max_requests: Option<u64>,
     is_refusing_output: bool,
@@ -102,17 +101,7 @@ impl Pool {
             roster.dismiss(pid, Stage::Dismissed { kill: true });
             Refusal::PhpFailed
         })?;
-        Ok(Lease { roster, line: Some(line), max_requests: limits.max_requests, is_refusing_output: false })
-    }
-}
-
-impl Line {
-    fn move_to(self, thread: thread::ThreadId) -> Result<Self, super::Pid> {
-        if self.thread == thread {
-            return Ok(self);
-        }
-        let stream = self.stream.move_here().map_err(|_| self.pid)?;
-        Ok(Self { pid: self.pid, stream, thread })
+        Ok(Lease { pool: self, line: Some(line), max_requests: limits.max_requests, is_refusing_output: false })
     }
 }
 
@@ -135,41 +124,49 @@ impl Lease {
     /// The request has ended, and the worker is free.
     pub fn end(&mut self, is_line_clean: bool) {
         let Some(line) = self.line.take() else { return };
-        let mut state = self.roster.state();
+        line.stream.expect_silence();
+        let intrusion = line.intrusion();
+        let mut state = self.pool.roster.state();
         let Some(process) = state.processes.get_mut(&line.pid) else { return };
         process.job.iter_mut().for_each(|job| job.duration = Some(process.since.elapsed()));
         let is_spent = process.is_outdated || self.max_requests.is_some_and(|limit| process.requests >= limit);
-        if is_line_clean && !is_spent && !self.is_refusing_output && process.stage == Stage::Running {
-            state.offer(line);
-        } else {
-            drop(state);
-            self.roster.dismiss(line.pid, Stage::Dismissed { kill: false });
+        let is_fit = is_line_clean && intrusion.is_none() && !self.is_refusing_output;
+        if is_fit && !is_spent && process.stage == Stage::Running {
+            return state.offer(line);
         }
+        let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii().to_string();
+        drop(state);
+        if let Some(intrusion) = intrusion {
+            self.pool.log.write(format!("worker {} is replaced after {script}: {intrusion}", line.pid).as_bytes());
+        }
+        self.pool.roster.dismiss(line.pid, Stage::Dismissed { kill: false });
     }
 
     /// The worker was dead before the request reached it, so the script is not to blame.
     pub fn forget_job(&self) {
-        if let Some(process) = self.roster.state().processes.get_mut(&self.line.as_ref().map_or(0, |line| line.pid)) {
+        if let Some(process) =
+            self.pool.roster.state().processes.get_mut(&self.line.as_ref().map_or(0, |line| line.pid))
+        {
             process.job = None;
         }
     }
 
     /// Has the owner's thread, which outlives the others, wait for a script that has finished its reply.
-    pub fn leave_to_owner(&mut self, pool: &'static Pool, received: BytesMut) {
+    pub fn leave_to_owner(&mut self, id: RequestId, received: BytesMut) {
         let lease = Self { line: self.line.take(), ..*self };
-        self.roster.owner.get().map(|owner| owner.spawn(lease.run_out(pool, received)));
+        self.pool.roster.owner.get().map(|owner| owner.spawn(lease.run_out(id, received)));
     }
 
-    async fn run_out(mut self, pool: &Pool, mut received: BytesMut) {
+    async fn run_out(mut self, id: RequestId, mut received: BytesMut) {
         match self.line.take().map(|line| line.move_to(thread::current().id())) {
             Some(Ok(line)) => self.line = Some(line),
-            Some(Err(pid)) => return self.roster.dismiss(pid, Stage::Dismissed { kill: true }),
+            Some(Err(pid)) => return self.pool.roster.dismiss(pid, Stage::Dismissed { kill: true }),
             None => return,
         }
         loop {
-            match fastcgi::take_record(&mut received) {
+            match fastcgi::take_record(&mut received, id) {
                 Some(Record::Output(_)) => {}
-                Some(Record::Errors(text)) => pool.log.write(&text),
+                Some(Record::Errors(text)) => self.pool.log.write(&text),
                 Some(Record::End) => return self.end(received.is_empty()),
                 None if self.stream().read(&mut received).await.is_ok_and(|length| length > 0) => {}
                 None | Some(Record::Invalid) => return,
@@ -178,25 +175,22 @@ impl Lease {
     }
 
     /// Makes the script's next write fail, and collects what it wrote before that.
-    pub fn refuse_output(&mut self, received: &mut BytesMut) {
+    pub fn refuse_output(&mut self, id: RequestId, received: &mut BytesMut) {
         self.is_refusing_output = true;
         let socket = SockRef::from(self.stream());
         let _ = socket.shutdown(Shutdown::Read);
         // No end of the request can reach us now. But PHP reads this spare record as it closes, which shows.
         let mut spare = Vec::new();
-        fastcgi::append_body(&mut spare, b"", true);
+        fastcgi::append_body(&mut spare, id, b"", true);
         let _ = socket.send(&spare);
-        let mut part = [0; 16 * KIB];
-        while let Ok(length @ 1..) = rustix::io::read(&*socket, &mut part) {
-            received.extend_from_slice(&part[..length]);
-        }
+        while let Ok(1..) = self.stream().try_read(received) {}
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         if let Some(line) = self.line.take() {
-            self.roster.dismiss(
+            self.pool.roster.dismiss(
                 line.pid,
                 if self.is_refusing_output { Stage::Abandoned } else { Stage::Dismissed { kill: true } },
             );

@@ -1,13 +1,13 @@
 //! A pool's workers and its queue. Requests lease workers directly; the `owner` sees to everything else.
 
 mod lease;
+mod line;
 mod owner;
 mod scaling;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, OnceLock};
-use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 
 use hyper::Method;
@@ -16,18 +16,11 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 pub use lease::Lease;
+use line::Line;
 pub use owner::Owner;
 pub use scaling::Scaling;
 
 pub type Pid = i32;
-
-/// A worker's kept connection. Whoever has it has the worker.
-pub struct Line {
-    pid: Pid,
-    stream: super::socket::Socket,
-    /// The thread whose runtime watches the stream.
-    thread: ThreadId,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Stage {

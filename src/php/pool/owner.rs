@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
-use std::{fs, io, thread};
+use std::{fs, io};
 
 use anyhow::{Context, bail};
 use jiff::{Timestamp, ZonedDateTime};
@@ -26,17 +26,19 @@ const EXIT_GRACE: Duration = Duration::from_secs(2);
 const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const LAST_BACK_OFF: Duration = Duration::from_secs(5);
 
-/// The handle to an owner's task.
+/// The handle to all that runs for a pool.
 pub struct Owner {
-    stop: oneshot::Sender<Instant>,
-    task: JoinHandle<()>,
+    pool: &'static Pool,
+    /// Absent for a pool that passes to php-fpm.
+    duties: Option<(oneshot::Sender<Instant>, JoinHandle<()>)>,
 }
 
 impl Owner {
-    /// Returns once the first workers are up. A pool that passes to php-fpm needs no owner.
-    pub async fn start(pool: &'static Pool) -> anyhow::Result<Option<Self>> {
-        let Backend::Own(limits) = &pool.settings.backend else { return Ok(None) };
+    /// Returns once the first workers are up.
+    pub async fn start(pool: &'static Pool) -> anyhow::Result<Self> {
         let context = || format!("php {}", pool.settings.name);
+        pool.settings.opener.start().await.with_context(context)?;
+        let Backend::Own(limits) = &pool.settings.backend else { return Ok(Self { pool, duties: None }) };
         pool.roster.state().started = Timestamp::now();
         pool.roster.owner.get_or_init(tokio::runtime::Handle::current);
         let mut duties = Duties {
@@ -51,18 +53,19 @@ impl Owner {
         };
         duties.start_first_workers().await.with_context(context)?;
         let (stop, stopped) = oneshot::channel();
-        Ok(Some(Self { stop, task: tokio::spawn(duties.run(stopped)) }))
+        Ok(Self { pool, duties: Some((stop, tokio::spawn(duties.run(stopped)))) })
     }
 
-    /// An owner gives up if its warden died and cannot be replaced, as when the server has dropped root.
+    /// An owner gives up if its warden or file opener died and cannot be replaced, as when the server has dropped root.
     pub fn has_given_up(&self) -> bool {
-        self.task.is_finished()
+        self.pool.settings.opener.has_given_up() || self.duties.as_ref().is_some_and(|(_, task)| task.is_finished())
     }
 
     /// Waits until `deadline` for scripts that are still running, and ends all the pool's processes.
     pub async fn stop(self, deadline: Instant) {
-        let _ = self.stop.send(deadline);
-        let _ = self.task.await;
+        let Some((stop, task)) = self.duties else { return };
+        let _ = stop.send(deadline);
+        let _ = task.await;
     }
 }
 
@@ -132,8 +135,8 @@ impl Duties {
         match news {
             News::Spawned(pid) => {
                 self.starting -= 1;
-                let socket = self.warden.connection().await?;
-                self.pool.roster.state().add(pid, socket)?;
+                let (socket, children) = self.warden.connection().await?;
+                self.pool.roster.state().add(pid, socket, children)?;
             }
             News::NotSpawned(reason) => {
                 self.starting -= 1;
@@ -259,8 +262,8 @@ impl Duties {
 }
 
 impl State {
-    fn add(&mut self, pid: Pid, socket: OwnedFd) -> io::Result<()> {
-        let stream = crate::php::socket::Socket::new(socket.try_clone()?)?;
+    fn add(&mut self, pid: Pid, socket: OwnedFd, children: OwnedFd) -> io::Result<()> {
+        let line = Line::new(pid, socket.try_clone()?, children)?;
         let (since, started) = (Instant::now(), Timestamp::now());
         self.processes.insert(
             pid,
@@ -275,7 +278,7 @@ impl State {
                 socket,
             },
         );
-        self.offer(Line { pid, stream, thread: thread::current().id() });
+        self.offer(line);
         Ok(())
     }
 

@@ -1,17 +1,32 @@
 <?php
 // One endless request, which forks a worker for each line from the warden. Forked workers share the OPcache.
 // A worker returns from this script, and php-cgi then takes it for a process that has finished a request.
+//
+// Workers inherit every function that this process has, so pcntl is disabled. FFI can be allowed for one script.
 
+const PR_SET_CHILD_SUBREAPER = 36;
+
+$libc = FFI::cdef('
+    int fork(void);
+    int waitpid(int, int *, int);
+    int kill(int, int);
+    int prctl(int, unsigned long, unsigned long, unsigned long, unsigned long);
+    void _exit(int);
+');
 $warden = stream_socket_client('unix://' . __DIR__ . '/fork.sock');
 stream_set_timeout($warden, -1);
 while (($line = fgets($warden)) !== false || !feof($warden)) {
     if ($line === false) {
         continue;
     }
-    $middle = pcntl_fork();
+    $middle = $libc->fork();
     if ($middle === 0) {
-        $worker = pcntl_fork();
+        $worker = $libc->fork();
         if ($worker === 0) {
+            // Whatever a script leaves running then stays a child of its worker, where the gateway looks for it.
+            if ($libc->prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0) !== 0) {
+                $libc->_exit(1);
+            }
             return;
         }
         // The warden kills this process, which makes the worker its own child.
@@ -20,14 +35,11 @@ while (($line = fgets($warden)) !== false || !feof($warden)) {
             sleep(60);
         }
     } elseif ($middle > 0) {
-        pcntl_waitpid($middle, $status);
+        $libc->waitpid($middle, null, 0);
     } else {
         fwrite($warden, "-1 -1\n");
     }
 }
 
 // The warden has been killed, so it falls to this process to take the pool down.
-if (function_exists('posix_kill')) {
-    posix_kill(0, 9);
-}
-pcntl_exec('/bin/sh', ['-c', 'kill -9 0']);
+$libc->kill(0, 9);

@@ -4,6 +4,7 @@
 //! `fork-server.php`. Where PHP cannot fork, each is started on its own.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, IoSliceMut, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -24,12 +25,19 @@ use super::Plan;
 use super::process::{ending, send};
 use super::stack::Offsets;
 use super::workspace::{Abilities, FORK_SERVER, PROBE, Workspace};
-use crate::php::fastcgi::{self, Opening, Record};
+use crate::php::fastcgi::{self, Opening, Record, RequestId};
 use crate::php::pool::Pid;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const LIFE_CHECK: Duration = Duration::from_millis(20);
 const POOL_SOCKET: &str = "pool.sock";
+
+pub struct Worker {
+    pub pid: Pid,
+    pub connection: UnixStream,
+    /// The kernel's list of its children. It is opened here, because `/proc` may be closed to the server's user.
+    pub children: File,
+}
 
 pub struct Launcher {
     plan: Plan,
@@ -47,13 +55,13 @@ impl Launcher {
         let listener = UnixListener::bind(workspace.file(POOL_SOCKET))?;
         let mut launcher = Self { plan, workspace, listener, fork_listener: None, fork_server: None, offsets: None };
         let abilities = launcher.probe().with_context(|| format!("cannot run {}", launcher.plan.binary.display()))?;
-        launcher.workspace.add_finish_request(&launcher.plan, &abilities, finish_signal)?;
+        launcher.workspace.adapt(&launcher.plan, &abilities, finish_signal)?;
         if abilities.can_fork {
             let listener = UnixListener::bind(launcher.workspace.file("fork.sock"))?;
             set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE))?;
             launcher.fork_listener = Some(listener);
         } else {
-            eprintln!("pcntl_fork() is missing or disabled, so each worker has an OPcache of its own");
+            eprintln!("PHP cannot fork without its FFI extension, so each worker has an OPcache of its own");
         }
         Ok(launcher)
     }
@@ -112,19 +120,29 @@ impl Launcher {
         self.offsets.as_ref().map_or(Vec::new(), |offsets| offsets.trace(pid, self.plan.trace_depth))
     }
 
-    pub fn spawn(&mut self) -> anyhow::Result<(Pid, UnixStream)> {
+    pub fn spawn(&mut self) -> anyhow::Result<Worker> {
         let pid = if self.fork_listener.is_some() { self.fork()? } else { self.start_php(true)? };
-        self.claim(pid).map(|connection| (pid, connection)).inspect_err(|_| send(pid, Signal::KILL))
+        let worker = self.claim(pid).and_then(|connection| {
+            let path = format!("/proc/{pid}/task/{pid}/children");
+            let children = File::open(&path).with_context(|| format!("cannot open {path} (CONFIG_PROC_CHILDREN)"))?;
+            Ok(Worker { pid, connection, children })
+        });
+        worker.inspect_err(|_| send(pid, Signal::KILL))
     }
 
     /// php-cgi serves FastCGI when its stdin is a listening socket.
     #[allow(unsafe_code)]
-    fn start_php(&self, dies_with_warden: bool) -> io::Result<Pid> {
+    fn start_php(&self, is_worker: bool) -> io::Result<Pid> {
         let mut command = self.command();
         command.stdin(OwnedFd::from(self.listener.try_clone()?)).stdout(io::stderr());
-        if dies_with_warden {
-            // SAFETY: the closure makes one system call, and allocates nothing.
-            unsafe { command.pre_exec(|| Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)) };
+        if is_worker {
+            let prepare = || {
+                // As `fork-server.php` does for the workers that it forks.
+                rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+                Ok(rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?)
+            };
+            // SAFETY: the closure makes only system calls, and allocates nothing.
+            unsafe { command.pre_exec(prepare) };
         }
         command.spawn().map(|child| child.id() as Pid)
     }
@@ -154,7 +172,7 @@ impl Launcher {
     fn enlist(&self, pid: Pid) -> anyhow::Result<UnixStream> {
         let mut connection = self.claim(pid)?;
         connection.set_nonblocking(false)?;
-        connection.write_all(&self.request(FORK_SERVER))?;
+        connection.write_all(&self.request(RequestId::random(), FORK_SERVER))?;
         let (orders, _) = self.fork_listener.as_ref().expect("PHP can fork").accept()?;
         orders.set_read_timeout(Some(PATIENCE))?;
         // `connection` closes here. Left open, each new worker would wait on it.
@@ -163,16 +181,17 @@ impl Launcher {
 
     /// Connects to the worker `pid`. All others are on kept connections, so only it should be accepting.
     fn claim(&self, pid: Pid) -> anyhow::Result<UnixStream> {
-        for _ in 0..16 {
+        let (deadline, mut closed) = (Instant::now() + PATIENCE, 0);
+        while closed < 16 && Instant::now() < deadline {
             let connection = UnixStream::connect(self.workspace.file(POOL_SOCKET))?;
             match self.greet(&connection, pid).inspect_err(|_| self.clear_backlog())? {
                 Some(answering) if answering == pid => {
                     connection.set_nonblocking(true)?;
                     return Ok(connection);
                 }
-                // One that has lost its connection, and is on its way out.
+                // A worker that has lost its connection and is on its way out, or a fork of one.
                 Some(stray) => send(stray, Signal::KILL),
-                None => {}
+                None => closed += 1,
             }
         }
         bail!("PHP closes its connections")
@@ -187,17 +206,16 @@ impl Launcher {
     }
 
     /// Asks for a script that does not exist, because PHP drops a connection that stays silent for 5 s.
-    /// Returns the pid that answered.
+    /// Returns the pid that answered. `SO_PASSCRED` stays on, so that the server can tell who writes.
     fn greet(&self, mut connection: &UnixStream, expected: Pid) -> anyhow::Result<Option<Pid>> {
-        let deadline = Instant::now() + PATIENCE;
+        let (deadline, id) = (Instant::now() + PATIENCE, RequestId::random());
         connection.set_read_timeout(Some(LIFE_CHECK))?;
         set_socket_passcred(connection, true)?;
-        connection.write_all(&self.request("none"))?;
+        connection.write_all(&self.request(id, "none"))?;
         let (mut received, mut pid) = (BytesMut::new(), None);
         loop {
-            while let Some(record) = fastcgi::take_record(&mut received) {
+            while let Some(record) = fastcgi::take_record(&mut received, id) {
                 if matches!(record, Record::End | Record::Invalid) {
-                    set_socket_passcred(connection, false)?;
                     return Ok(pid);
                 }
             }
@@ -224,12 +242,12 @@ impl Launcher {
         }
     }
 
-    fn request(&self, script: &str) -> Vec<u8> {
-        let mut opening = Opening::new(true);
+    fn request(&self, id: RequestId, script: &str) -> Vec<u8> {
+        let mut opening = Opening::new(id, true);
         opening.param("REQUEST_METHOD", "GET");
         opening.param("SCRIPT_FILENAME", self.workspace.file(script).as_os_str().as_bytes());
         let mut bytes = opening.finish().expect("a path fits a record");
-        fastcgi::append_body(&mut bytes, b"", true);
+        fastcgi::append_body(&mut bytes, id, b"", true);
         bytes
     }
 }

@@ -54,7 +54,7 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum News {
-    /// Its connection follows on the other channel.
+    /// Its connection and the list of its children follow on the other channel.
     Spawned(Pid),
     NotSpawned(String),
     Exited(Pid, Ending),
@@ -115,8 +115,9 @@ impl Warden {
         self.messages.receive().await
     }
 
-    pub async fn connection(&mut self) -> io::Result<OwnedFd> {
-        self.connections.receive_descriptor().await
+    /// The two descriptors that follow `News::Spawned`.
+    pub async fn connection(&mut self) -> io::Result<(OwnedFd, OwnedFd)> {
+        Ok((self.connections.receive_descriptor().await?, self.connections.receive_descriptor().await?))
     }
 
     /// Ends the warden and all its processes.

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::launcher::Launcher;
+use super::launcher::{Launcher, Worker};
 use super::{Ending, News, Order, Plan};
 use crate::channel::Channel;
 use crate::php::pool::Pid;
@@ -71,10 +71,11 @@ async fn serve(
         // Only a child that has not been waited for is signalled, so no id can have been reused.
         match order {
             Some(Order::Spawn) => match launcher.spawn() {
-                Ok((pid, connection)) => {
+                Ok(Worker { pid, connection, children }) => {
                     workers.insert(pid);
                     messages.send(&News::Spawned(pid)).await?;
                     connections.send_descriptor(connection.as_fd()).await?;
+                    connections.send_descriptor(children.as_fd()).await?;
                 }
                 Err(error) => messages.send(&News::NotSpawned(format!("cannot start a worker: {error:#}"))).await?,
             },

@@ -18,11 +18,15 @@ const PREFIX: &str = "beacongate-php-";
 /// Written once the folder is locked, so that a new folder is not taken for a forsaken one.
 const LOCKED: &str = "locked";
 const INI: &str = "zz-beacongate.ini";
+/// As in php-fpm, a pool adds to these lists, and cannot take from them.
+const ADDITIVE: [&str; 2] = ["disable_functions", "disable_classes"];
 
 /// What the system's PHP can do, with the pool's settings.
 #[derive(Deserialize)]
 pub struct Abilities {
     pub can_fork: bool,
+    /// The functions of that extension.
+    pcntl: Vec<String>,
     has_opcache: bool,
     preload: String,
     prepend: String,
@@ -62,9 +66,11 @@ impl Workspace {
         self.path().join(name)
     }
 
-    /// Gives scripts `fastcgi_finish_request()`. Preloaded, it costs a request nothing and no `.user.ini` can
-    /// displace it. Without OPcache it has to be prepended. Either way the user's own file is loaded after it.
-    pub fn add_finish_request(&self, plan: &Plan, abilities: &Abilities, signal: &str) -> io::Result<()> {
+    /// Gives scripts what they have under php-fpm: no pcntl, and `fastcgi_finish_request()`.
+    ///
+    /// Preloaded, that function costs a request nothing and no `.user.ini` can displace it. Without OPcache it has
+    /// to be prepended. Either way the user's own file is loaded after it.
+    pub fn adapt(&self, plan: &Plan, abilities: &Abilities, signal: &str) -> io::Result<()> {
         let file = self.file(FINISH).to_string_lossy().into_owned();
         let (key, displaced) = if abilities.has_opcache {
             ("opcache.preload", &abilities.preload)
@@ -76,7 +82,8 @@ impl Workspace {
             script += &format!("require '{}';\n", displaced.replace('\\', "\\\\").replace('\'', "\\'"));
         }
         fs::write(&file, script)?;
-        let mut own = vec![(key, file.as_str())];
+        let pcntl = abilities.pcntl.join(",");
+        let mut own = vec![(key, file.as_str()), ("disable_functions", &pcntl)];
         let allowed = format!("{}:{file}", abilities.open_basedir);
         if !abilities.has_opcache && !abilities.open_basedir.is_empty() {
             own.push(("open_basedir", &allowed));
@@ -86,7 +93,9 @@ impl Workspace {
 
     fn write_ini(&self, plan: &Plan, own: &[(&str, &str)]) -> io::Result<()> {
         let lines = |values: &BTreeMap<String, String>| -> String {
-            let ours = |name: &str| own.iter().find(|(key, _)| *key == name).map(|(_, value)| *value);
+            let ours = |name: &str| {
+                own.iter().find(|(key, _)| *key == name && !ADDITIVE.contains(key)).map(|(_, value)| *value)
+            };
             values.iter().map(|(name, value)| line(name, ours(name).unwrap_or(value))).collect()
         };
         // Without this, PHP refuses to preload as root.
@@ -95,6 +104,7 @@ impl Workspace {
         let fixed = [("cgi.fix_pathinfo", "1"), ("fastcgi.logging", "1"), ("doc_root", ""), ("user_dir", "")];
         let for_own_scripts = [
             ("opcache.enable", "0"),
+            ("ffi.enable", "1"),
             ("open_basedir", ""),
             ("auto_prepend_file", ""),
             ("auto_append_file", ""),
@@ -108,6 +118,7 @@ impl Workspace {
         // for the settings that PHP reads only as it starts.
         let mut locked = plan.admin_ini.clone();
         locked.retain(|name, _| !matches!(name.as_str(), "extension" | "zend_extension"));
+        locked.retain(|name, _| !ADDITIVE.contains(&name.as_str()));
         let text = [
             lines(&plan.ini),
             lines(&plan.admin_ini),
@@ -145,6 +156,10 @@ fn quote(text: &str) -> String {
 
 /// Switches and expressions such as `E_ALL & ~E_NOTICE` mean something only without quotes.
 fn line(name: &str, value: &str) -> String {
+    if ADDITIVE.contains(&name) {
+        // `${name}` is the value so far.
+        return format!("{name} = ${{{name}}}{}\n", quote(&format!(",{value}")));
+    }
     let is_switch = ["on", "off", "true", "false", "yes", "no"].iter().any(|word| value.eq_ignore_ascii_case(word));
     let is_expression =
         value.contains("E_") && value.bytes().all(|b| b.is_ascii_uppercase() || b"_&|^~() ".contains(&b));

@@ -33,7 +33,7 @@ pub use kafka::{Topic, java_partition, kafka_sink};
 pub use load::{Ledger, Load, Traffic, event_id};
 pub use nginx::Nginx;
 pub use outlet::Outlet;
-pub use php::{Form, Site};
+pub use php::{Form, Site, own_user};
 pub use process::{Process, has_ended, status};
 pub use records::{Record, Tail, events};
 pub use rsyslog::Rsyslog;

@@ -20,6 +20,13 @@ pub struct Site {
     root: PathBuf,
     route: String,
     pool: String,
+    /// The line that names the pool's user, if any.
+    user: String,
+}
+
+/// The line that has a pool run as whoever runs the tests, who may be root.
+pub fn own_user() -> String {
+    format!("user = '{}'\n", rustix::process::geteuid().as_raw())
 }
 
 impl Site {
@@ -31,7 +38,8 @@ impl Site {
         for path in [folder.path(), &folder.path().join("marks")] {
             fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
         }
-        Self { folder, config: Config::new(), root: "www".into(), route: String::new(), pool: String::new() }
+        let (route, pool) = (String::new(), String::new());
+        Self { folder, config: Config::new(), root: "www".into(), route, pool, user: own_user() }
             .script("pid.php", "echo getmypid();")
             .script("hold.php", "gate($_SERVER['QUERY_STRING']); echo getmypid();")
             .script("server.php", "echo json_encode($_SERVER);")
@@ -77,6 +85,14 @@ impl Site {
         Self { pool: format!("{}{keys}\n", self.pool), ..self }
     }
 
+    pub fn user(self, name: &str) -> Self {
+        Self { user: format!("user = '{name}'\n"), ..self }
+    }
+
+    pub fn without_user(self) -> Self {
+        Self { user: String::new(), ..self }
+    }
+
     pub fn route(self, keys: &str) -> Self {
         Self { route: format!("{}{keys}\n", self.route), ..self }
     }
@@ -87,7 +103,7 @@ impl Site {
 
     pub fn config(&self) -> Config {
         let route = format!("prefix = '/'\ncontent = 'php'\npool = 'www'\n{}", self.route);
-        let pool = format!("root = '{}'\nstatus_path = '/status'\n{}", self.root.display(), self.pool);
+        let pool = format!("root = '{}'\nstatus_path = '/status'\n{}{}", self.root.display(), self.user, self.pool);
         self.config.clone().route(&route).table("[php.www]", &pool)
     }
 
@@ -164,7 +180,24 @@ impl Gateway {
     /// The warden of the only pool.
     #[track_caller]
     pub fn warden(&self) -> Pid {
-        wait_for("one warden", || <[Pid; 1]>::try_from(children(self.server())).ok())[0]
+        self.only_child("warden")
+    }
+
+    /// The file opener of the only pool that has a user of its own.
+    #[track_caller]
+    pub fn opener(&self) -> Pid {
+        self.only_child("opener")
+    }
+
+    #[track_caller]
+    fn only_child(&self, command: &str) -> Pid {
+        let runs_it = |pid: &Pid| {
+            let line = fs::read_to_string(format!("/proc/{}/cmdline", pid.as_raw_pid())).unwrap_or_default();
+            line.split('\0').nth(1) == Some(command)
+        };
+        wait_for(&format!("one {command}"), || {
+            <[Pid; 1]>::try_from(children(self.server()).into_iter().filter(runs_it).collect::<Vec<_>>()).ok()
+        })[0]
     }
 
     /// The only pool's workers and its fork server, as the system lists them.

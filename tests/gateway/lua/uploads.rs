@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Request};
+use crate::harness::{Config, Request, own_user};
 
 #[test]
 #[ignore = "needs php-cgi"]
@@ -15,7 +15,7 @@ fn a_script_reads_a_body_that_is_in_a_file_and_php_still_gets_it() {
     let route = "prefix = '/'\ncontent = 'php'\npool = 'www'\n\
                  lua.access = 'ngx.req.read_body() ngx.ctx.sum = ngx.md5(ngx.req.get_body_data())'\n\
                  lua.header_filter = 'ngx.header.sum = ngx.ctx.sum'";
-    let gateway = Config::new().route(route).table("[php.www]", "root = 'www'").start_in(folder);
+    let gateway = Config::new().route(route).table("[php.www]", &(own_user() + "root = 'www'")).start_in(folder);
 
     let reply = gateway.send(&Request::post("/sum.php", "0123456789".repeat(50_000)));
 

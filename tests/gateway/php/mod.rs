@@ -7,6 +7,7 @@ mod differential;
 mod dokuwiki;
 mod failures;
 mod finish;
+mod isolation;
 mod lifecycle;
 mod opcache;
 mod pass;

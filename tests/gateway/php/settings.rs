@@ -5,11 +5,11 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 
 use serde_json::json;
 
-use crate::harness::{Config, Site, beacongate};
+use crate::harness::{Config, Fpm, Nginx, Request, Site, beacongate, own_user};
 
 /// Runs a command that must fail, and returns what it says.
 #[track_caller]
-fn complaint(command: &str, site: Site) -> String {
+pub(super) fn complaint(command: &str, site: Site) -> String {
     fs::write(site.path("site.toml"), site.config().text()).unwrap();
     // No program is on this path.
     let output =
@@ -42,11 +42,13 @@ fn a_setting_that_cannot_work_is_named() {
         "no_exec = ['../up']",
         "ping_path = 'ping'",
         "user = 'no-such-user'",
+        "group = 'no-such-group'",
         "php_ini = 'none.ini'",
         "ini = { 'a=b' = 1 }",
     ];
     for setting in settings {
-        let message = complaint("check", Site::new().pool("binary = '/bin/true'").pool(setting));
+        let site = if setting.starts_with("user") { Site::new().without_user() } else { Site::new() };
+        let message = complaint("check", site.pool("binary = '/bin/true'").pool(setting));
         assert!(message.contains(setting.split(' ').next().unwrap()), "{setting}: {message}");
     }
 }
@@ -56,10 +58,11 @@ fn a_setting_that_cannot_work_is_named() {
 fn each_pool_has_its_own_environment_and_ini_values_and_none_has_the_gateways() {
     let code = "echo json_encode([getenv('SHOP'), getenv('SECRET'), ini_get('precision'), ini_get('user_agent'),
         error_reporting() === (E_ALL & ~E_NOTICE), (bool) ini_get('ignore_user_abort')]);";
+    let other = "root = 'www'\nenv = { SHOP = 'two' }\nini = { precision = 7, user_agent = 'b' }";
     let config = Config::new()
         .env("SECRET", "of the gateway")
         .route("prefix = '/other/'\ncontent = 'php'\npool = 'other'")
-        .table("[php.other]", "root = 'www'\nenv = { SHOP = 'two' }\nini = { precision = 7, user_agent = 'b' }");
+        .table("[php.other]", &(own_user() + other));
     let ini = r#"ini = { precision = 5, user_agent = 'a "b"; $${HOME} \ =', error_reporting = 'E_ALL & ~E_NOTICE', ignore_user_abort = true }"#;
     let site = Site::with_workers(1).on(config).pool("env = { SHOP = 'one' }").pool(ini);
     let gateway = site.script("show.php", code).script("other/show.php", code).start();
@@ -101,6 +104,42 @@ fn a_hardened_pool_works_with_opcache_and_without() {
         );
         assert_eq!(site.pool(&ini).start().get("/show.php").json(), json!([false, false]), "OPcache: {opcache}");
     }
+}
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn a_pool_adds_to_the_functions_and_classes_that_php_ini_disables() {
+    let code = "echo json_encode([
+        array_values(array_filter(['exec', 'system', 'passthru', 'popen', 'pcntl_fork'], 'function_exists')),
+        array_values(array_filter(['SplStack', 'SplQueue', 'SplMinHeap', 'SplMaxHeap'], 'get_class_methods')),
+    ]);";
+    let ini = "ini = { disable_functions = 'system', disable_classes = 'SplQueue' }\n";
+    let admin_ini = "admin_ini = { disable_functions = 'passthru', disable_classes = 'SplMinHeap' }\n";
+    let emptied = "admin_ini = { disable_functions = '', disable_classes = '' }";
+    for (keys, left) in [
+        (ini, json!([["passthru", "popen"], ["SplMinHeap", "SplMaxHeap"]])),
+        (admin_ini, json!([["system", "popen"], ["SplQueue", "SplMaxHeap"]])),
+        (&[ini, admin_ini].concat(), json!([["popen"], ["SplMaxHeap"]])),
+        (emptied, json!([["system", "passthru", "popen"], ["SplQueue", "SplMinHeap", "SplMaxHeap"]])),
+    ] {
+        let site = Site::with_workers(1).file("../php.ini", "disable_functions = exec\ndisable_classes = SplStack");
+        let gateway = site.pool("php_ini = 'php.ini'").pool(keys).script("left.php", code).start();
+        assert_eq!(gateway.get("/left.php").json(), left, "{keys}");
+    }
+}
+
+#[test]
+#[ignore = "needs php-cgi, nginx and php-fpm"]
+fn as_under_php_fpm_scripts_have_neither_pcntl_nor_ffi() {
+    let code = "try { FFI::cdef('int fork(void);'); } catch (FFI\\Exception $error) { echo 'no FFI'; }
+        echo json_encode(preg_grep('/^pcntl_/', get_defined_functions()['internal'])), (int) function_exists('pcntl_fork');";
+    let (site, fpm) = (Site::with_workers(1).script("has.php", code), Fpm::start(""));
+    let nginx = Nginx::with_php(&site.path("www"), &fpm);
+    assert_eq!(nginx.send(&Request::get("/has.php")).ok(), "no FFI[]0");
+    let gateway = site.pool("admin_ini = { 'ffi.enable' = false }").start();
+    assert_eq!(gateway.get("/has.php").ok(), "no FFI[]0");
+    assert_eq!(gateway.logged("OPcache of its own"), 0);
+    assert_eq!(Site::with_workers(1).script("has.php", code).start().get("/has.php").ok(), "no FFI[]0");
 }
 
 #[test]

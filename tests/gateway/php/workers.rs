@@ -95,7 +95,7 @@ fn forked_workers_do_not_share_their_random_numbers() {
 #[test]
 #[ignore = "needs php-cgi"]
 fn where_php_cannot_fork_each_worker_is_started_on_its_own() {
-    let site = Site::with_workers(2).pool("max_requests = 1\nadmin_ini = { disable_functions = 'pcntl_fork' }");
+    let site = Site::with_workers(2).pool("max_requests = 1\nadmin_ini = { disable_classes = 'FFI' }");
     let mut gateway = site.start();
     gateway.wait_for_log("OPcache of its own");
     assert_eq!(gateway.php_processes().len(), 2);

@@ -19,7 +19,8 @@ fn the_alerts_fire_on_their_faults_and_not_on_a_healthy_gateway() {
 #[test]
 #[ignore = "needs promtool and php-cgi"]
 fn the_metrics_pass_promtool_and_hold_every_series_that_an_alert_reads() {
-    let config = Config::new().route("prefix = '/'\ncontent = 'php'\npool = 'www'").table("[php.www]", "root = '.'");
+    let config = Config::new().route("prefix = '/'\ncontent = 'php'\npool = 'www'");
+    let config = config.table("[php.www]", &(crate::harness::own_user() + "root = '.'"));
     let mut gateway = config.route("path = '/lua'\ncontent = 'lua'\nlua.content = 'error(1)'").start();
     assert_eq!(gateway.send(&Request::get("/lua")).status, 500);
     gateway.accept_one(&Request::pixel("{}"));

@@ -76,6 +76,8 @@ fn the_shipped_config_is_valid_with_every_commented_setting_turned_on() {
     let config = Regex::new(r"(?m)^#(\S)").unwrap().replace_all(&shipped("beacongate.toml"), "$1").into_owned();
     let config = rooted(&config, folder.path()).replace("127.0.0.1:9092", &broker.to_string());
     assert!(config.contains("\n[php.www]\n"));
+    // The service has a user of its own, but the tests may run as root.
+    let config = config.replace("\n[php.www]\n", &format!("\n[php.www]\n{}", crate::harness::own_user()));
     fs::create_dir_all(folder.path().join("srv/www/public")).unwrap();
     fs::write(folder.path().join("srv/www/public/index.php"), "").unwrap();
     fs::write(folder.path().join("all.toml"), config).unwrap();
