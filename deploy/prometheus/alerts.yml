@@ -69,6 +69,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} rejects more than one event for every 20 that it accepts"
 
+      - alert: BeacongateLogDropping
+        expr: increase(beacongate_log_dropped_total[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has dropped lines of its log"
+
       - alert: BeacongateLuaErrors
         expr: rate(beacongate_lua_errors_total[5m]) > 0
         for: 10m

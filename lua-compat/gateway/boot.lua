@@ -7,6 +7,14 @@ local scheduler = require "gateway.scheduler"
 ngx = require "gateway.ngx"
 package.loaded.ngx = ngx
 print = function(...) ngx.log(ngx.NOTICE, ...) end
+-- A write to stderr itself would hold up the worker whenever stderr is stuck.
+local file, stderr = getmetatable(io.stderr), io.stderr
+local write = file.write
+function file:write(...)
+    if self ~= stderr then return write(self, ...) end
+    ngx.log(ngx.STDERR, (table.concat({ ... }):gsub("\n$", "")))
+    return self
+end
 for name, replacement in pairs(scheduler.coroutine) do coroutine[name] = replacement end
 -- It would end every worker's requests, not one process's.
 os.exit = current.missing "os.exit"

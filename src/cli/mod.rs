@@ -61,6 +61,11 @@ struct Serve {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
+    let is_gateway = matches!(command, Command::Serve(_) | Command::Server);
+    let _queued = match is_gateway.then(logging::Queued::start).transpose() {
+        Ok(queued) => queued,
+        Err(error) => return fail(&anyhow::Error::new(error).context("cannot start the log's thread")),
+    };
     match &command {
         Command::Server => {}
         // If the config is wrong, the server says how.
@@ -89,9 +94,11 @@ pub fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of the output has seen enough, as `head` does.
         Err(error) if error.downcast_ref::<remote::OutputClosed>().is_some() => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("beacongate: {error:#}");
-            ExitCode::FAILURE
-        }
+        Err(error) => fail(&error),
     }
+}
+
+fn fail(error: &anyhow::Error) -> ExitCode {
+    logging::Stderr::line(&format!("beacongate: {error:#}"));
+    ExitCode::FAILURE
 }

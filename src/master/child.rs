@@ -2,13 +2,14 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::binary::Binary;
 use super::control::{FromServer, Handover};
@@ -19,6 +20,9 @@ use crate::config::Source;
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server keeps to its own deadlines. This, beyond `drain_timeout`, is for one that hangs.
 const KILL_MARGIN: Duration = Duration::from_secs(30);
+/// How long a server that has failed to start gets to write out its log.
+const LAST_WORDS: Duration = Duration::from_secs(3);
+const STUCK_CHECK: Duration = Duration::from_secs(1);
 
 pub struct Child {
     process: tokio::process::Child,
@@ -43,8 +47,9 @@ impl Child {
         let greeting = timeout(START_TIMEOUT, child.greet(source, holdings)).await;
         let greeting = greeting.unwrap_or_else(|_| Err(anyhow!("the server was not ready after {START_TIMEOUT:?}")));
         if greeting.is_err() {
-            // This waits for it too. Dropping it would leave a zombie.
-            let _ = child.process.kill().await;
+            child.control.close().await;
+            child.kill_at = Some(Instant::now() + LAST_WORDS);
+            let _ = child.exit().await;
         }
         greeting.map(|()| child)
     }
@@ -67,7 +72,7 @@ impl Child {
         match self.control.receive().await {
             Ok(FromServer::Failed(reason)) => bail!(reason),
             Ok(message) => Ok(message),
-            Err(_) => bail!("the server ended as it started ({})", self.process.wait().await?),
+            Err(_) => bail!("the server ended as it started ({})", ended(&mut self.process).await?),
         }
     }
 
@@ -94,10 +99,35 @@ impl Child {
     pub async fn exit(&mut self) -> std::io::Result<ExitStatus> {
         if let Some(deadline) = self.kill_at {
             tokio::select! {
-                status = self.process.wait() => return status,
+                status = ended(&mut self.process) => return status,
                 () = sleep_until(deadline) => self.process.start_kill()?,
             }
         }
-        self.process.wait().await
+        ended(&mut self.process).await
     }
+}
+
+/// A process cannot be reaped while one of its threads is in a write to a hung disk, as the log's may be. It has
+/// ended all the same once its main thread has, and tokio reaps it later.
+async fn ended(process: &mut tokio::process::Child) -> std::io::Result<ExitStatus> {
+    let mut seen = None;
+    loop {
+        tokio::select! {
+            biased;
+            status = process.wait() => return status,
+            () = sleep(STUCK_CHECK) => {}
+        }
+        // Only at the second look, so that an ordinary exit has had time to let go of its locks.
+        if let Some(status) = seen {
+            return Ok(status);
+        }
+        seen = process.id().and_then(zombie_status);
+    }
+}
+
+/// In `/proc/PID/stat` the state is the third field, and the wait status the 52nd.
+fn zombie_status(pid: u32) -> Option<ExitStatus> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+    let from_fourth = stat.rsplit_once(") ")?.1.strip_prefix("Z ")?;
+    from_fourth.split_whitespace().nth(52 - 4)?.parse().ok().map(ExitStatus::from_raw)
 }

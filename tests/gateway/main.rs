@@ -26,6 +26,7 @@ mod kafka_partitions;
 mod kafka_sink;
 mod lifecycle;
 mod limits;
+mod log;
 mod lua;
 mod master;
 mod outages;

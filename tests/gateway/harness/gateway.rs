@@ -129,6 +129,7 @@ impl Gateway {
 
     /// The lines of this run's log that hold `text`.
     pub fn log_lines(&self, text: &str) -> Vec<String> {
+        self.process.settle_log();
         self.process.log().lines().filter(|line| line.contains(text)).map(String::from).collect()
     }
 

@@ -33,6 +33,17 @@ impl Process {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()[self.log_start..]).into()
     }
 
+    /// A gateway's log is written by threads of its own, which sleep once they have written all that was logged.
+    pub fn settle_log(&self) {
+        let threads = |pid: Pid| fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).into_iter().flatten();
+        let is_writing = |thread: fs::DirEntry| {
+            let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+            stat.contains("(log) R") || stat.contains("(log) D")
+        };
+        let family = self.family();
+        wait_until("the log to be written", || !family.iter().copied().flat_map(threads).flatten().any(is_writing));
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

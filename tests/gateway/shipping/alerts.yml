@@ -15,6 +15,7 @@ tests:
       - {series: 'beacongate_journal_damaged_total{instance="well"}', values: 0x30}
       - {series: 'beacongate_events_accepted_total{instance="well"}', values: 0+1000x30}
       - {series: 'beacongate_events_rejected_total{instance="well",reason="a"}', values: 0+10x30}
+      - {series: 'beacongate_log_dropped_total{instance="well"}', values: 0x30}
       - {series: 'beacongate_lua_errors_total{instance="well"}', values: 0x15 1x14}
       - {series: 'beacongate_php_queue{instance="well",pool="www"}', values: 0x30}
       - {series: 'beacongate_php_workers_active{instance="well",pool="www"}', values: 8x30}
@@ -33,6 +34,7 @@ tests:
       - {series: 'beacongate_events_accepted_total{instance="ill"}', values: 0+1000x30}
       - {series: 'beacongate_events_rejected_total{instance="ill",reason="a"}', values: 0+30x30}
       - {series: 'beacongate_events_rejected_total{instance="ill",reason="b"}', values: 0+30x30}
+      - {series: 'beacongate_log_dropped_total{instance="ill"}', values: 0x9 7x20}
       - {series: 'beacongate_lua_errors_total{instance="ill"}', values: 0+1x30}
       - {series: 'beacongate_php_queue{instance="ill",pool="www"}', values: 3x30}
       - {series: 'beacongate_php_workers_active{instance="ill",pool="www"}', values: 8x30}
@@ -50,5 +52,6 @@ tests:
           - {labels: '{alertname="BeacongateRecordsSetAside",instance="ill"}', value: 1}
           - {labels: '{alertname="BeacongateJournalDamaged",instance="ill"}', value: 1}
           - {labels: '{alertname="BeacongateRejecting",instance="ill"}', value: 1}
+          - {labels: '{alertname="BeacongateLogDropping",instance="ill"}', value: 1}
           - {labels: '{alertname="BeacongateLuaErrors",instance="ill"}', value: 1}
           - {labels: '{alertname="BeacongatePhpQueueing",instance="ill"}', value: 1}

@@ -1,7 +1,16 @@
 //! `[log]`: the gateway's own log, on stderr.
+//!
+//! In the master and the server a line goes into a bounded queue, which a thread of its own writes out. So a stderr
+//! that is stuck costs lines, which are counted, and holds up nothing.
+
+mod queue;
+mod stderr;
+mod writer;
 
 use serde::Deserialize;
 use tracing::Level;
+
+pub use stderr::{Queued, Stderr};
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -33,7 +42,7 @@ impl Settings {
     /// Only a process's first call counts.
     pub fn apply(self) {
         let level = [Level::ERROR, Level::WARN, Level::INFO, Level::DEBUG][self.level as usize];
-        let log = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false);
+        let log = tracing_subscriber::fmt().with_writer(|| Stderr).with_target(false);
         let log = log.log_internal_errors(false).with_max_level(level);
         let _ = match self.format {
             Format::Text => log.try_init(),
