@@ -1,5 +1,6 @@
 //! TOML in, validated settings out. Each module owns the struct that it reads; what spans them is checked here.
 
+pub mod default_folders;
 mod document;
 mod sinks;
 mod source;
@@ -77,8 +78,10 @@ impl Config {
         let account = Account::current()
             .with(server.user.as_deref(), server.group.as_deref())
             .map_err(|invalid| invalid.under("server"))?;
-        let own_name = source.private_name(account.user);
-        for (path, default_parent) in [(&mut journal.memory_dir, "/dev/shm"), (&mut journal.spill_dir, "/var/tmp")] {
+        let own_name = default_folders::name(source, account.user);
+        for (path, default_parent) in
+            [&mut journal.memory_dir, &mut journal.spill_dir].into_iter().zip(default_folders::PARENTS)
+        {
             *path = if path.as_os_str().is_empty() {
                 Path::new(default_parent).join(&own_name)
             } else {

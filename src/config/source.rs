@@ -24,18 +24,6 @@ impl Source {
     pub fn folder(&self) -> PathBuf {
         self.path.as_deref().and_then(Path::parent).unwrap_or(Path::new("/")).into()
     }
-
-    /// A folder name that is the same on each run of this user and file. Links are not followed, so that it
-    /// stays the same when `current` points at a new release.
-    pub fn private_name(&self, user: u32) -> String {
-        let mut plain = PathBuf::new();
-        for component in self.path.iter().flat_map(|path| path.components()) {
-            if component != path::Component::ParentDir || !plain.pop() {
-                plain.push(component);
-            }
-        }
-        format!("beacongate-{user}-{:08x}", crc32fast::hash(plain.as_os_str().as_encoded_bytes()))
-    }
 }
 
 impl fmt::Display for Source {

@@ -16,6 +16,8 @@ use crate::journal;
 /// The server of a master that was killed needs a moment to let go of its ports.
 const BIND_TRIES: u32 = 20;
 const BIND_PAUSE: Duration = Duration::from_millis(50);
+/// Another gateway that starts takes a folder's lock for a moment, to see whether it is in use.
+const LOCK_PAUSE: Duration = Duration::from_millis(200);
 
 pub type Listeners = Vec<(Listen, TcpListener)>;
 
@@ -52,6 +54,10 @@ impl Holdings {
             listeners.push((listen, listener));
         }
         Ok(listeners)
+    }
+
+    pub fn home(&self) -> Option<&Home> {
+        self.home.as_ref().map(|(home, _)| home)
     }
 
     /// Makes and locks anew any folder that has been deleted.
@@ -93,8 +99,12 @@ impl Holdings {
 
 fn lock(folder: &Path, home: &Home) -> anyhow::Result<File> {
     journal::prepare(folder, home.user.into(), home.group.into())?;
-    let lock = journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()))?;
-    lock.with_context(|| format!("the journal folder {} is in use by another gateway", folder.display()))
+    let try_lock = || journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()));
+    if let Some(lock) = try_lock()? {
+        return Ok(lock);
+    }
+    std::thread::sleep(LOCK_PAUSE);
+    try_lock()?.with_context(|| format!("the journal folder {} is in use by another gateway", folder.display()))
 }
 
 async fn bind(address: SocketAddr, all: &[Listen]) -> io::Result<TcpListener> {

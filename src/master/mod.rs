@@ -3,6 +3,7 @@
 //! Config, binary and all else change by one mechanism: a new server starts, and once it is ready the old one
 //! drains. The sockets stay open throughout, so clients wait in their queues and none is refused.
 
+mod backlog;
 mod binary;
 mod child;
 pub mod control;
@@ -64,6 +65,7 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
     let Some(started) = started else { return Ok(()) };
     started?;
     if !is_stopping {
+        master.holdings.home().inspect(|home| backlog::report_stranded(home));
         tracing::info!("ready");
         notify(NotifyState::Ready);
         master.supervise(&mut signals).await?;
@@ -167,6 +169,7 @@ impl Master {
                 status = ending;
             }
         }
+        self.holdings.home().inspect(|home| backlog::report_left(home));
         replaced.context("undelivered records may be only in memory until the next start")?;
         ensure!(status.success(), "the server did not stop cleanly ({status})");
         tracing::info!("stopped");

@@ -6,7 +6,7 @@ use std::{fs, thread};
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Load, Outlet, Request, Signal, Traffic, tree, wait_until};
+use crate::harness::{Config, Gateway, Load, Outlet, Request, Signal, Traffic, tree, wait_until};
 
 #[test]
 fn with_healthy_sinks_nothing_is_written_under_spill_dir() {
@@ -151,4 +151,133 @@ fn when_memory_dir_is_deleted_its_records_are_saved_and_the_gateway_serves_and_r
     outlet.set_up(true);
     assert_eq!(load.stop().wait_for_all(|| outlet.lines()), 0);
     assert!(gateway.logged("memory_dir has been deleted") > 0);
+}
+
+#[test]
+fn a_stop_that_leaves_a_backlog_says_where_however_the_server_ends() {
+    let outlet = Outlet::down();
+    let start = || {
+        let gateway = Config::new().without_record_file().sink("out", &outlet.sink()).start();
+        gateway.send(&Request::pixel("{}")).assert_gif();
+        gateway
+    };
+    let names = |gateway: &Gateway| {
+        let said = gateway.log_lines("undelivered records wait in").concat();
+        ["memory", "spill"].map(|name| said.contains(gateway.path(name).to_str().unwrap()))
+    };
+
+    let mut clean = start();
+    clean.stop();
+    assert_eq!(names(&clean), [false, true]);
+
+    let mut unmovable = start();
+    let stream = unmovable.segments("memory")[0].parent().unwrap().file_name().unwrap().to_owned();
+    std::os::unix::fs::symlink("absent", unmovable.path("spill").join(stream)).unwrap();
+    unmovable.process.signal(Signal::TERM);
+    assert_eq!((unmovable.wait().code(), names(&unmovable)), (Some(1), [true, false]));
+
+    let mut killed = start();
+    let server = killed.server();
+    rustix::process::kill_process(server, Signal::STOP).unwrap();
+    killed.process.signal(Signal::TERM);
+    wait_until("the stop to begin", || killed.logged("draining") > 0);
+    rustix::process::kill_process(server, Signal::KILL).unwrap();
+    assert_eq!((killed.wait().code(), names(&killed)), (Some(1), [true, false]));
+
+    outlet.set_up(true);
+    killed.restart();
+    killed.assert_metric("sink_delivered_total{sink=\"out\"}", 1);
+    killed.stop();
+    assert_eq!(names(&killed), [false, false]);
+}
+
+/// Each test has a `/dev/shm` and a `/var/tmp` of its own, so it neither sees nor leaves real folders.
+mod as_root {
+    use std::path::PathBuf;
+
+    use regex::Regex;
+
+    use super::*;
+    use crate::harness::BINARY;
+
+    struct Machine(TempDir);
+
+    impl Machine {
+        fn new() -> Self {
+            let machine = Self(TempDir::new().unwrap());
+            let top = machine.0.path().display();
+            let script = format!(
+                "#!/bin/sh\nmkdir -p {top}/dev/shm {top}/var/tmp\nexec unshare --mount sh -c \
+                 'mount --bind {top}/dev/shm /dev/shm && mount --bind {top}/var/tmp /var/tmp && exec \"$@\"' \
+                 sh {BINARY} \"$@\"\n"
+            );
+            // Written by another process: a file that a concurrent test's fork holds open could not be run.
+            let mut write = std::process::Command::new("sh");
+            write.args(["-c", r#"printf %s "$0" >start && chmod +x start"#, &script]).current_dir(machine.0.path());
+            assert!(write.status().unwrap().success());
+            machine
+        }
+
+        /// Each start has its config at a new path. `folders` is the keys of `[journal]`.
+        fn start(&self, outlet: &Outlet, folders: &str) -> Gateway {
+            let config = Config::new().program(&self.0.path().join("start")).without_record_file();
+            let config = config.sink("out", &outlet.sink());
+            Gateway::start_from(&config.text().replace("memory_dir = 'memory'\nspill_dir = 'spill'", folders), config)
+        }
+
+        fn folders(&self) -> Vec<PathBuf> {
+            let list = |parent| fs::read_dir(self.0.path().join(parent)).unwrap().map(|entry| entry.unwrap().path());
+            ["dev/shm", "var/tmp"].into_iter().flat_map(list).collect()
+        }
+    }
+
+    const STRANDED: &str = "no running gateway";
+
+    #[test]
+    #[ignore = "needs root"]
+    fn after_the_config_has_moved_the_start_says_where_the_backlog_waits_and_its_advice_delivers_it() {
+        for end in [Gateway::stop, Gateway::kill] {
+            let (machine, mut outlet) = (Machine::new(), Outlet::down());
+            let mut first = machine.start(&outlet, "");
+            let ledger = Load::start(&first, Traffic::of(100)).finish();
+            end(&mut first);
+
+            outlet.set_up(true);
+            let mut moved = machine.start(&outlet, "");
+            moved.stop();
+            assert_eq!(outlet.lines().len(), 0, "another config's backlog was taken over");
+            let [line] = &moved.log_lines(STRANDED)[..] else { panic!("not one line about the backlog") };
+            let key = Regex::new(r#"\w+_dir = "[^"]+""#).unwrap();
+            let keys: Vec<_> = key.find_iter(line).map(|key| key.as_str()).collect();
+
+            let mut advised = machine.start(&outlet, &keys.join("\n"));
+            assert_eq!(ledger.wait_for_all(|| outlet.lines()), 0);
+            advised.stop();
+            assert_eq!((advised.logged(STRANDED), machine.start(&outlet, "").logged(STRANDED)), (0, 0));
+        }
+    }
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_start_says_nothing_of_folders_that_are_another_users_delivered_or_in_use() {
+        let (machine, down, up) = (Machine::new(), Outlet::down(), Outlet::up());
+        let with_a_record = |outlet| {
+            let gateway = machine.start(outlet, "");
+            gateway.send(&Request::pixel("{}")).assert_gif();
+            gateway
+        };
+        with_a_record(&down).stop();
+        machine.folders().iter().for_each(|folder| std::os::unix::fs::chown(folder, Some(54321), None).unwrap());
+
+        let mut delivered = with_a_record(&up);
+        wait_until("the sink to confirm", || delivered.metric("sink_delivered_total{sink=\"out\"}") == 1);
+        // The cursor's file is written just after the count.
+        wait_until("an empty backlog", || delivered.metric("sink_backlog_records{sink=\"out\"}") == 0);
+        delivered.kill();
+        let mut in_use = with_a_record(&down);
+        assert_eq!(machine.start(&up, "").log_lines(STRANDED), [""; 0]);
+
+        in_use.kill();
+        assert_eq!(machine.start(&up, "").logged(STRANDED), 1);
+    }
 }
