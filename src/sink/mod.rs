@@ -102,6 +102,8 @@ impl Settings {
 
     /// Sends an entry whole, or else in parts to its rejected topic.
     fn send(&self, sink: &mut dyn Sink, entry: Entry) {
+        let wrapped = matches!(self.kind, Kind::Syslog(_)).then(|| syslog::wrapped(entry)).flatten();
+        let entry = Entry { payload: wrapped.as_deref().unwrap_or(entry.payload), ..entry };
         if entry.payload.len() <= sink.room(entry.topic) {
             return sink.send(entry);
         }

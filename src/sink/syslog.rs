@@ -62,6 +62,13 @@ impl Settings {
     }
 }
 
+/// rsyslog cannot carry a NUL, and keeps its messages one to a line. So a payload with either goes in a line that
+/// `replay` unwraps. A line end at the very end needs none: rsyslog drops it, and a template adds it again.
+pub fn wrapped(Entry { topic, key, time, payload }: Entry) -> Option<Vec<u8>> {
+    memchr::memchr2(b'\n', 0, payload.strip_suffix(b"\n").unwrap_or(payload))?;
+    Some(crate::record::saved::line(topic, key, time, payload).into_owned())
+}
+
 pub struct Syslog {
     socket: Socket,
     is_tcp: bool,

@@ -72,6 +72,13 @@ impl Rsyslog {
         format!("type = 'syslog'\naddress = 'unix:{}'\n", self.path("rsyslog.sock").display())
     }
 
+    /// As `sink`, with the other keys that the shipped gateway config has for it.
+    pub fn shipped_sink(&self) -> String {
+        let table = include_str!("../../../deploy/beacongate.toml").split_once("#[sink.rsyslog]\n").unwrap().1;
+        let keys = table.lines().map_while(|line| line.strip_prefix('#')).collect::<Vec<_>>().join("\n");
+        keys.replace("/run/beacongate", self.folder.path().to_str().unwrap()) + "\n"
+    }
+
     #[track_caller]
     pub fn stop(&mut self) {
         self.process.signal(Signal::TERM);
