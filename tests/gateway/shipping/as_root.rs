@@ -3,14 +3,16 @@
 use std::fs;
 use std::net::TcpListener;
 use std::os::unix::fs::{MetadataExt, symlink};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use serde_json::{Value, json};
 
 use super::host::Host;
 use super::{attempt, checkout, config_of, edited, free_addresses, open_folder, package, program, rooted, run, unpack};
-use crate::harness::{Connection, Load, Process, Request, Tail, Traffic, status, tree, wait_until};
+use crate::harness::{
+    Config, Connection, Load, Process, Request, Tail, Traffic, beacongate, event_id, status, tree, wait_until,
+};
 
 #[track_caller]
 fn assert_runs_as(host: &Host, user: &str) {
@@ -201,4 +203,59 @@ fn the_playbook_leaves_the_old_release_serving_when_the_new_one_is_bad() {
     assert_play(play(&host, &second, json!({})), false, "failed_when_result");
     assert_eq!(installed(), before);
     assert_nothing_lost(&host, load);
+}
+
+/// A release whose file for rsyslog leaves the size of a message at rsyslog's default.
+fn package_with_no_limit(host: &Host, version: &str) -> PathBuf {
+    let tarball = package(&host.path("dist"), &["--version", version]);
+    let script = r#"mkdir edit && tar -xf "$0" -C edit && sed -i '/^global(/d' edit/*/deploy/rsyslog/beacongate.conf &&
+                    tar -czf "$0" -C edit "${0%.tar.gz}" && sha256sum "$0" >"$0.sha256""#;
+    run(program("sh").args(["-c", script]).arg(tarball.file_name().unwrap()).current_dir(host.path("dist")));
+    tarball
+}
+
+#[test]
+#[ignore = "needs root, Ansible, supervisord and rsyslog"]
+fn the_playbook_truncates_no_large_event_as_it_raises_the_limit_rolls_back_or_downgrades() {
+    let host = Host::start();
+    let (old, new) = (package_with_no_limit(&host, "1"), package(&host.path("dist"), &["--version", "2"]));
+    assert_play(play(&host, &old, json!({})), true, "failed=0");
+    // Both limits go back to their defaults, as on a host where they were never raised.
+    let unset = ["etc/rsyslog.d/beacongate.conf", "etc/beacongate/beacongate.toml"].map(|file| host.path(file));
+    run(program("sed").args(["-i", "/^global(/d; /^max_message_size/d"]).args(unset));
+    host.control("restart rsyslog beacongate");
+    host.wait_for_release("1");
+    let traffic = Traffic { clients: 1, batch_size: 1, padding: 20_000, ..Traffic::default() };
+    let load = Load::at(host.address, Traffic { pause: Duration::from_millis(100), ..traffic });
+
+    assert_play(play(&host, &new, json!({})), true, "rescued=0");
+    assert_play(play(&host, &old, json!({})), true, "rescued=0");
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let clash =
+        json!({ "beacongate_listen": [host.address, taken.local_addr().unwrap()], "beacongate_ready_tries": 2 });
+    assert_play(play(&host, &new, clash), false, "Rolled back to 1.");
+    load.wait_for_more(10);
+    let ledger = load.stop();
+    ledger.assert_all_accepted();
+    let event = json!({ "id": u32::MAX, "text": "x".repeat(64 << 10) }).to_string();
+    Connection::open(host.address).unwrap().send(&Request::batch(&event)).assert_gif();
+    host.control("stop beacongate");
+    assert!(host.backup().lines().iter().any(|line| line.contains(&event)), "the last event is not there whole");
+
+    // This joins what went in parts before the limit was raised, and fails on a line that was cut.
+    fs::write(host.path("replay.toml"), Config::new().text()).unwrap();
+    let mut replay = beacongate();
+    replay.args(["replay", "--sink", "harness", "--config"]).arg(host.path("replay.toml"));
+    run(replay.arg(host.path("var/log/beacongate/backup.jsonl")));
+    let whole = Tail::new(host.path("records.jsonl")).lines();
+    ledger.assert_delivered(whole.iter().map(|line| event_id(line)).filter(|&id| id != u64::from(u32::MAX)));
+}
+
+#[test]
+#[ignore = "needs root, Ansible, supervisord and rsyslog"]
+fn the_playbook_stops_at_a_setting_of_the_hosts_that_rsyslog_would_prefer_to_the_releases() {
+    let host = Host::start();
+    fs::write(host.path("etc/rsyslog.d/00-site.conf"), "global(\n  MaxMessageSize = \"16k\"\n)\n").unwrap();
+    assert_play(play(&host, &package(&host.path("dist"), &[]), json!({})), false, "00-site.conf");
+    assert!(!host.path("opt/beacongate/current").exists());
 }

@@ -68,13 +68,7 @@
     label: "{{ item.item.dest }}"
   register: beacongate_installed
 
-# These are not handlers, so that a failure in them is rolled back too.
-- name: Restart rsyslog, while the journal holds the records
-  ansible.builtin.command:
-    argv: "{{ beacongate_rsyslog_restart }}"
-  changed_when: true
-  when: beacongate_installed.results | select('changed') | selectattr('item.item.source', 'match', 'rsyslog/') | list
-
+# Not a handler, so that a failure in it is rolled back too.
 - name: Have the service manager read its file  # noqa: no-handler
   ansible.builtin.command:
     argv: "{{ beacongate_manager.reread }}"

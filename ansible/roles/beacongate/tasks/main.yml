@@ -36,5 +36,16 @@
     chdir: /
   changed_when: false
 
+# rsyslog keeps the first value that it reads, and would then truncate or escape records.
+- name: Refuse a host whose own files set maxMessageSize or the escaping for rsyslog
+  ansible.builtin.find:
+    paths: ["{{ beacongate_prefix }}/etc", "{{ beacongate_prefix }}/etc/rsyslog.d"]
+    patterns: "*.conf"
+    excludes: beacongate.conf
+    contains: '(?i)[^#]*\b(maxMessageSize|parser\.(escapeControlCharactersOnReceive|spaceLFOnReceive))\s*='
+  register: beacongate_rivals
+  failed_when: beacongate_rivals.files | selectattr('path', 'search', '/etc/rsyslog\\.(conf$|d/)') | list | length > 0
+  when: beacongate_rsyslog | bool
+
 - name: Switch to the release
   ansible.builtin.import_tasks: switch.yml

@@ -49,6 +49,13 @@
 
     - name: Try the new release and config
       block:
+        # First, because rsyslog truncates what is longer than its limit.
+        - name: Prepare rsyslog for the new release
+          ansible.builtin.include_tasks: rsyslog.yml
+          vars:
+            beacongate_wanted: {release: "{{ beacongate_release }}"}
+          when: beacongate_rsyslog | bool
+
         - name: Activate the new release and config
           ansible.builtin.include_tasks: activate.yml
           vars:
@@ -69,6 +76,12 @@
             # The master may first spend a minute on a server that hangs as it starts.
             beacongate_tries: "{{ beacongate_ready_tries | int + 60 }}"
           when: beacongate_can_roll_back
+
+        - name: Give rsyslog the previous release's file
+          ansible.builtin.include_tasks: rsyslog.yml
+          vars:
+            beacongate_wanted: {release: "{{ beacongate_previous }}"}
+          when: beacongate_can_roll_back and beacongate_rsyslog | bool
 
         - name: Note the failure
           ansible.builtin.set_fact:

@@ -35,12 +35,10 @@ beacongate_managers:
 beacongate_manager: "{{ beacongate_managers[beacongate_service_manager] }}"
 
 beacongate_stop_wait: "{{ beacongate_stop_delay | int + beacongate_drain_timeout | int + 40 }}"
-# The files that a release brings for other programs. The service's comes last.
+# `maxMessageSize` in deploy/rsyslog/beacongate.conf.
+beacongate_message_size: 131072
+# The files that a release brings for other programs, but for rsyslog's. The service's comes last.
 beacongate_host_files:
   - {source: tmpfiles/beacongate.conf, dest: /etc/tmpfiles.d/beacongate.conf}
   - {source: logrotate/beacongate, dest: /etc/logrotate.d/beacongate, is_for_rsyslog: true}
-  - source: rsyslog/beacongate.conf
-    dest: /etc/rsyslog.d/beacongate.conf
-    is_for_rsyslog: true
-    validate: rsyslogd -N1 -f %s
   - {source: "{{ beacongate_manager.source }}", dest: "{{ beacongate_manager.dest }}"}
