@@ -236,6 +236,7 @@ mod as_root {
     #[test]
     #[ignore = "needs root"]
     fn after_the_config_has_moved_the_start_says_where_the_backlog_waits_and_its_advice_delivers_it() {
+        let key = Regex::new(r#"\w+_dir = "[^"]+""#).unwrap();
         for end in [Gateway::stop, Gateway::kill] {
             let (machine, mut outlet) = (Machine::new(), Outlet::down());
             let mut first = machine.start(&outlet, "");
@@ -247,7 +248,6 @@ mod as_root {
             moved.stop();
             assert_eq!(outlet.lines().len(), 0, "another config's backlog was taken over");
             let [line] = &moved.log_lines(STRANDED)[..] else { panic!("not one line about the backlog") };
-            let key = Regex::new(r#"\w+_dir = "[^"]+""#).unwrap();
             let keys: Vec<_> = key.find_iter(line).map(|key| key.as_str()).collect();
 
             let mut advised = machine.start(&outlet, &keys.join("\n"));
