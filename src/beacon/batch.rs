@@ -50,6 +50,17 @@ impl Batch {
         &self.text[range.clone()]
     }
 
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        let boxed = |event: &Event| {
+            event.rejection.as_deref().map_or(0, Rejection::size)
+                + event.visitor.as_deref().map_or(0, str::len)
+                + event.extra.len()
+        };
+        let events = self.events.capacity() * size_of::<Event>() + self.events.iter().map(boxed).sum::<usize>();
+        self.text.capacity() + self.extra.len() + events
+    }
+
     /// The bytes that the records will repeat. A small request could otherwise make work without bound.
     pub fn repeated_size(&self) -> usize {
         self.events.iter().map(|event| event.common.len() + self.params.len()).sum()

@@ -16,7 +16,7 @@ use super::machine::{Entry, Machine};
 use super::watchdog::Watchdog;
 use super::{Context, Handler, Outbox, Phase, Program, Scope, api};
 use crate::metrics::{Metric, RateLog, Tally};
-use crate::request::{Reply, Request};
+use crate::request::{Refusal, Reply, Request};
 
 const ERRORS: Metric = Metric::new("lua_errors_total", "Lua handlers and timers that ended in an error.");
 const MEMORY: Metric = Metric::new("lua_memory_bytes", "Memory held by the workers' Lua states.");
@@ -49,6 +49,8 @@ pub enum Step {
     Redirected,
     /// The error is in the log.
     Failed,
+    /// There is no room for what the request holds while it waits.
+    Refused(Refusal),
 }
 
 /// A request's or a timer's life in Lua.
@@ -158,6 +160,7 @@ impl Runtime {
         if let Some(task) = &mut scope.context.task {
             (task.waits, task.deadline) = (None, None);
         }
+        scope.context.batch_size = None;
         let step = self.begin(scope, handler);
         self.await_step(scope, step).await
     }
@@ -191,7 +194,14 @@ impl Runtime {
 
     async fn await_step(&'static self, scope: &mut Scope<'_>, mut step: Option<Step>) -> Step {
         loop {
+            // `Eof` is the last moment at which the client can be refused.
+            if matches!(step, None | Some(Step::Eof))
+                && let Err(refusal) = scope.charge()
+            {
+                return Step::Refused(refusal);
+            }
             if let Some(step) = step {
+                scope.context.has_ended_reply |= step == Step::Eof;
                 return step;
             }
             let task = scope.context.task.as_mut().expect("a handler has begun");

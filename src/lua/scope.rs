@@ -11,7 +11,11 @@ use crate::beacon::Batch;
 use crate::beacon::identity::Identity;
 use crate::journal::Entry;
 use crate::record::Topic;
-use crate::request::{Reply, Request};
+use crate::request::{Refusal, Reply, Request, headers_size};
+use crate::units::KIB;
+
+/// A waiting handler's coroutine and futures. What it keeps in its variables counts against `max_memory`.
+const HANDLER: usize = 4 * KIB;
 
 pub struct Scope<'a> {
     pub request: &'a mut Request,
@@ -37,6 +41,24 @@ impl Scope<'_> {
         }
     }
 
+    /// Counts all that the request holds as buffered, before its script waits.
+    pub(super) fn charge(&mut self) -> Result<(), Refusal> {
+        let Self { request, reply, batch, context, .. } = self;
+        let events = *context.batch_size.get_or_insert_with(|| batch.size());
+        let size = request.size() + events + context.size() + headers_size(&reply.headers) + reply.body.len();
+        // The client has been told that all is well, so what the script has yet to send must not be lost.
+        if context.has_ended_reply {
+            request.hold.set(size);
+            return Ok(());
+        }
+        let charged = request.hold.resize(size);
+        // The caller of a subrequest might answer 200 for events that were refused.
+        if let Some(has_lost_records) = context.has_lost_records.as_ref().filter(|_| request.depth > 0) {
+            has_lost_records.update(|has_lost| has_lost || charged.is_err());
+        }
+        charged
+    }
+
     pub(super) fn has_bodiless_status(&self) -> bool {
         matches!(self.reply.status.as_u16(), 204 | 304)
     }
@@ -56,6 +78,10 @@ pub struct Context {
     pub(super) has_set_args: bool,
     /// A script has set `Content-Type`, or removed it.
     pub(super) has_chosen_type: bool,
+    /// `ngx.eof()` has been called.
+    pub(super) has_ended_reply: bool,
+    /// Measured once for each handler, because one may wait for each of thousands of events.
+    pub(super) batch_size: Option<usize>,
     /// What has been printed, and where each call's part of it ends.
     pub output: Vec<u8>,
     pub output_ends: Vec<usize>,
@@ -76,6 +102,14 @@ impl Context {
         self.task.as_ref()?.error.as_deref()
     }
 
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        let variables = self.variables.iter().map(|(name, value)| name.len() + value.as_ref().map_or(0, Vec::len));
+        let output = self.output.capacity() + self.output_ends.capacity() * size_of::<usize>() + self.chunk.0.len();
+        let outbox = self.outbox.size + self.outbox.messages.capacity() * size_of::<Message>();
+        HANDLER + variables.sum::<usize>() + output + outbox
+    }
+
     pub fn set_variable(&mut self, name: &[u8], value: Option<Vec<u8>>) {
         let set = |variables: &mut Variables, value| match variables.iter_mut().find(|(known, _)| known == name) {
             Some((_, old)) => *old = value,
@@ -88,10 +122,13 @@ impl Context {
     }
 }
 
+/// A topic, a key and a payload.
+type Message = (&'static Topic, Vec<u8>, Vec<u8>);
+
 /// What scripts have sent, until it is committed.
 #[derive(Default)]
 pub struct Outbox {
-    messages: Vec<(&'static Topic, Vec<u8>, Vec<u8>)>,
+    messages: Vec<Message>,
     size: usize,
 }
 

@@ -52,7 +52,7 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
     // Boxed, like all that a pixel never waits for, so that its future stays small.
     if request.body.is_unread() || request.body.length() > 0 {
-        Box::pin(request.body.read(&request.head, limits, &worker.buffers)).await?;
+        Box::pin(request.read_body(limits)).await?;
     }
 
     // Events that a script has sent on to another beacon route stay as they are, and take that route's topics.
@@ -104,7 +104,7 @@ async fn read_events(exchange: &mut Exchange) -> Result<(), Refusal> {
             let read = move |input: Input, limits| dialect.decode(input, limits, keys.clone(), &beacon.write_keys);
             let decoded = Box::pin(decode(request, limits, read, |decoded| &decoded.batch)).await?;
             call.record_limit.get_or_insert(record_limit);
-            call.accept(decoded, request, route.is_scripted)?
+            call.accept(decoded, request, route.is_scripted)
         }
         _ => decode(request, limits, beacon::decode, |batch| batch).await?,
     };
@@ -144,11 +144,11 @@ async fn decode<T: Send + 'static>(
     let (query, body) = (request.query().to_vec(), body.clone());
     let permit = Box::pin(LARGE_DECODINGS.acquire()).await;
     let decoding = tokio::task::spawn_blocking(move || {
-        let _permit = permit;
-        read(Input { query: &query, body: &body, deflate }, limits)
+        // The permit comes back with the batch, so that batches do not pile up uncounted behind a busy worker.
+        (read(Input { query: &query, body: &body, deflate }, limits), permit)
     });
-    let decoded = decoding.await.map_err(|_| Refusal::InternalError)??;
-    request.body.charge(batch(&decoded).text.len())?;
+    let decoded = decoding.await.map_err(|_| Refusal::InternalError)?.0?;
+    request.hold.grow(batch(&decoded).size())?;
     Ok(decoded)
 }
 

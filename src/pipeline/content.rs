@@ -49,6 +49,8 @@ pub fn answer_beacon(beacon: &Beacon, exchange: &mut Exchange) -> Result<(), Ref
 }
 
 async fn php(exchange: &mut Exchange, pool: &'static Pool) -> Result<(), Refusal> {
+    // The call keeps a copy of the request.
+    exchange.request.hold.resize(exchange.size() + exchange.request.size())?;
     let Exchange { worker, request, identity, reply, .. } = exchange;
     let ids = [
         ("BEACONGATE_UUID", identity.visitor.as_bytes()),

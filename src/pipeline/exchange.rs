@@ -16,7 +16,7 @@ use super::{Route, Worker, account, body_filter, header_filter, log};
 use crate::beacon::Batch;
 use crate::beacon::identity::Identity;
 use crate::lua::{Context, Scope};
-use crate::request::{Chunk, Refusal, Reply, ReplyBody, Request};
+use crate::request::{Backlog, Chunk, Part, Refusal, Reply, ReplyBody, Request};
 
 const SPARE_HEADERS: usize = 48;
 
@@ -110,6 +110,13 @@ impl Exchange {
         Scope { request, reply, identity, batch, context, streamed: *streamed, topics }
     }
 
+    /// The memory that it takes, which a phase must charge to `request.hold` before it waits.
+    pub fn size(&self) -> usize {
+        let (context, gzip) =
+            (self.context.as_deref().map_or(0, Context::size), self.gzip.as_ref().map_or(0, |_| Gzip::SIZE));
+        self.request.size() + self.batch.size() + context + gzip
+    }
+
     pub fn has_failed_script(&self) -> bool {
         self.context.as_ref().is_some_and(|context| context.error().is_some())
     }
@@ -134,7 +141,7 @@ impl Exchange {
             }
             header_filter::add_own_headers(self);
         } else {
-            self.reply.body.clear();
+            self.reply.body = Bytes::new();
             self.outlet = Outlet::Closed;
         }
     }
@@ -163,11 +170,16 @@ impl Exchange {
             && !self.reply.body.is_empty()
         {
             let part = mem::take(&mut self.reply.body);
-            let part = self.gzip.as_mut().map_or_else(|| part.clone(), |gzip| gzip.compress(&part, false));
+            let part = self.gzip.as_mut().map(|gzip| gzip.compress(&part, false)).unwrap_or(part);
             self.streamed += part.len() as u64;
-            sender.try_send(Chunk::More(part)).map_err(|_| Refusal::Abandoned)?;
+            sender.try_send(Chunk::More(Part::new(part, &self.request.link))).map_err(|_| Refusal::Abandoned)?;
+            // While it waits for the client, all that it holds can be evicted with the connection.
+            self.request.hold.set(0);
+            let backlog = Backlog::new(&self.request.link, self.size());
             // Leaves room for the next chunk. An HTTP/2 client can stall a stream without stalling its socket.
             let room = tokio::time::timeout(self.worker.site.send_timeout, sender.reserve()).await;
+            drop(backlog);
+            self.request.hold.set(self.size());
             room.ok().and_then(Result::ok).ok_or(Refusal::Abandoned)?;
         }
         Ok(Flushed::WantsMore)
@@ -209,7 +221,7 @@ impl Exchange {
         let last = mem::take(&mut self.reply.body);
         self.streamed += last.len() as u64;
         if let Outlet::Streaming(sender, _) = &self.outlet {
-            let _ = sender.try_send(Chunk::Last(last));
+            let _ = sender.try_send(Chunk::Last(Part::new(last, &self.request.link)));
             self.outlet = Outlet::Closed;
         } else {
             self.send_head(ReplyBody::whole(last, self.request.link.clone()), Outlet::Closed);
@@ -232,7 +244,7 @@ impl Exchange {
         self.request.link.has_unread_input.set(has_unread_body);
         self.request.link.ends_replies_by_closing.set(self.request.head.version == Version::HTTP_10);
         if self.request.head.version == Version::HTTP_2 {
-            self.request.body.discard();
+            self.request.body.discard(&self.request.link);
         } else if has_unread_body || self.worker.is_draining.get() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }

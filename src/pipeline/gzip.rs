@@ -17,6 +17,9 @@ const MIN_LENGTH: u64 = 256;
 pub struct Gzip(GzEncoder<Vec<u8>>);
 
 impl Gzip {
+    /// The memory that zlib's window and tables take.
+    pub const SIZE: usize = 384 * crate::units::KIB;
+
     /// Changes the reply's headers if it is to be compressed. `length` is the body's, where that is known.
     pub fn start(request: &Request, reply: &mut Reply, length: Option<u64>) -> Option<Box<Self>> {
         let headers = &mut reply.headers;

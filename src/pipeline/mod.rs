@@ -24,7 +24,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::Poll;
+use std::task::{Poll, ready};
 
 use hyper::{Response, Version};
 
@@ -34,7 +34,7 @@ pub use settings::Settings as RouteSettings;
 pub use worker::{Site, Worker};
 
 use crate::lua::Context;
-use crate::request::{Refusal, ReplyBody, Request};
+use crate::request::{Account, Link, Refusal, ReplyBody, Request};
 use exchange::Exchange;
 
 /// nginx's limit.
@@ -60,7 +60,9 @@ impl From<Refusal> for Halt {
 
 /// However this ends, even by being dropped, the exchange runs the log phase exactly once.
 async fn live(exchange: &mut Exchange) {
-    if let Err(refusal) = contain(produce(exchange)).await {
+    let link = exchange.request.link.clone();
+    let produced = contain(in_turn(&link, pin!(produce(exchange)))).await;
+    if let Err(refusal) = produced {
         exchange.refuse(refusal);
     }
     if let Err(refusal) = contain(async { exchange.complete() }).await {
@@ -91,6 +93,14 @@ async fn produce(exchange: &mut Exchange) -> Result<(), Refusal> {
         }
     }
     Err(Refusal::RedirectLoop)
+}
+
+/// Pauses while evicted clients have yet to free the memory that others have taken.
+fn in_turn<T>(link: &Link, mut phases: Pin<&mut impl Future<Output = T>>) -> impl Future<Output = T> {
+    poll_fn(move |context| {
+        ready!(Account::poll_may_run(link, context));
+        phases.as_mut().poll(context)
+    })
 }
 
 /// Keeps a panic to its request.

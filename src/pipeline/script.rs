@@ -2,6 +2,7 @@
 
 use std::mem;
 
+use bytes::BufMut;
 use futures_util::future::LocalBoxFuture;
 use http_body_util::BodyExt;
 use hyper::StatusCode;
@@ -54,6 +55,7 @@ async fn drive(exchange: &mut Exchange, handler: Handler) -> Result<(), Halt> {
             return Err(Halt::Answered);
         }
         Step::Failed => return Err(Refusal::ScriptFailed.into()),
+        Step::Refused(refusal) => return Err(refusal.into()),
         Step::Exit(-1 | 408 | 444 | 499) => exchange.hang_up(),
         Step::Exit(status @ 201..) if !has_output => {
             set_status(&mut exchange.reply, status);
@@ -122,10 +124,11 @@ impl Services for Worker {
                 return Captured { reply: Refusal::ScriptFailed.into(), is_truncated: true };
             };
             let ((mut head, mut body), mut bytes) = (response.into_parts(), Vec::new());
+            let mut hold = self.buffers.hold();
             let is_truncated = loop {
                 match body.frame().await {
-                    Some(Ok(frame)) if bytes.len() < MAX_CAPTURED => {
-                        bytes.extend_from_slice(&frame.into_data().unwrap_or_default())
+                    Some(Ok(frame)) if bytes.len() < MAX_CAPTURED && hold.resize(bytes.capacity()).is_ok() => {
+                        frame.into_data().into_iter().for_each(|part| bytes.put(part))
                     }
                     end => break end.is_some(),
                 }

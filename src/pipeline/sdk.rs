@@ -79,16 +79,15 @@ fn hide_in_head(request: &mut Request, keys: &Keys, mut query: Vec<u8>, has_new_
 
 impl Call {
     /// Takes the keys that the payload held out of the rest of the request. Only scripts read the body again.
-    pub fn accept(&mut self, decoded: Decoded, request: &mut Request, is_scripted: bool) -> Result<Batch, Refusal> {
+    pub fn accept(&mut self, decoded: Decoded, request: &mut Request, is_scripted: bool) -> Batch {
         self.keys = decoded.keys;
         hide_in_head(request, &self.keys, decoded.query.unwrap_or_else(|| request.query().to_vec()), false);
         if let Some(body) = decoded.body.filter(|_| is_scripted) {
             request.head.headers.remove(CONTENT_ENCODING);
             request.set_body(body.into());
-            request.body.charge(request.body.bytes().len())?;
         }
         request.is_edited = false;
-        Ok(if self.endpoint.has_events() { decoded.batch } else { Batch::default() })
+        if self.endpoint.has_events() { decoded.batch } else { Batch::default() }
     }
 
     pub fn answer(&self, request: &Request, batch: &Batch, reply: &mut Reply) {

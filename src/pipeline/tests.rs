@@ -14,7 +14,7 @@ use tokio::task::{LocalSet, spawn_local, yield_now};
 use super::route::Content;
 use super::*;
 use crate::journal::{self, Cursor, Journal, Subscription};
-use crate::request::{Link, Proxies};
+use crate::request::{Buffers, Proxies};
 
 pub async fn handle(exchange: &mut Exchange) -> Result<(), Refusal> {
     for step in String::from_utf8(exchange.request.path.clone()).unwrap().split('/') {
@@ -65,7 +65,7 @@ impl Rig {
             body_timeout: Duration::from_secs(30),
             program,
         };
-        let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(site)), writer, 1 << 20)));
+        let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(site)), writer, Buffers::new(1 << 20, 1))));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let test = test(Self { worker, cursor, _folder: folder });
         LocalSet::new()
@@ -75,7 +75,8 @@ impl Rig {
 
     async fn send(&self, path: &str) -> DuplexStream {
         let (mut client, server) = tokio::io::duplex(4096);
-        let (worker, link) = (self.worker, Rc::new(Link::new(([127, 0, 0, 1], 1).into(), ([127, 0, 0, 1], 2).into())));
+        let (worker, end) = (self.worker, |port| ([127, 0, 0, 1], port).into());
+        let link = Rc::new(Link::new(end(1), end(2), worker.buffers.clone()));
         let service =
             service_fn(move |request| respond(worker, Request::new(request, link.clone(), &worker.site.proxies), None));
         spawn_local(http1::Builder::new().serve_connection(TokioIo::new(server), service));

@@ -57,10 +57,10 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(site: &'static Site, writer: Writer, max_buffered: usize) -> Self {
+    pub fn new(site: &'static Site, writer: Writer, buffers: Rc<Buffers>) -> Self {
         Self {
             site,
-            buffers: Buffers::new(max_buffered),
+            buffers,
             is_draining: Cell::new(false),
             in_flight: Cell::new(0),
             writer: RefCell::new(writer),

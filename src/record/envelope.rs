@@ -63,6 +63,11 @@ impl Rejection {
         Self { fault, fields, raw_at }
     }
 
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.fields.capacity()
+    }
+
     pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8])) {
         let quoted = self.fields.split_off(self.raw_at);
         let mut raw = BASE64_STANDARD.decode(&quoted[1..quoted.len() - 1]).expect("it was encoded here");

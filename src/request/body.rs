@@ -4,14 +4,17 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body as _, Incoming};
-use hyper::http::request::Parts;
 
-use super::{Buffers, Hold, Refusal, TempFile};
+use super::{Account, Backlog, Hold, Link, Refusal, TempFile};
+use crate::units::KIB;
+
+/// The task that reads a body away, and its stream.
+const DISCARDING: usize = KIB;
 
 #[derive(Clone, Copy)]
 pub struct BodyLimits {
@@ -28,12 +31,13 @@ pub struct Body {
     incoming: Option<Incoming>,
     bytes: Bytes,
     file: Option<TempFile>,
-    hold: Option<Hold>,
+    /// Of the buffer that it was read into, which outlives a replacement.
+    capacity: usize,
 }
 
 impl Body {
     pub fn new(incoming: Incoming) -> Self {
-        Self { incoming: (!incoming.is_end_stream()).then_some(incoming), bytes: Bytes::new(), file: None, hold: None }
+        Self { incoming: (!incoming.is_end_stream()).then_some(incoming), ..Self::default() }
     }
 
     pub fn replace(&mut self, bytes: Bytes) {
@@ -46,9 +50,13 @@ impl Body {
     }
 
     /// Reads the rest away for a moment. On HTTP/2, dropping it resets the stream, and curl then loses the reply.
-    pub fn discard(&mut self) {
+    pub fn discard(&mut self, link: &Rc<Link>) {
         let Some(mut incoming) = self.incoming.take() else { return };
-        let rest = async move { while let Some(Ok(_)) = incoming.frame().await {} };
+        let backlog = Backlog::new(link, DISCARDING);
+        let rest = async move {
+            let _backlog = backlog;
+            while let Some(Ok(_)) = incoming.frame().await {}
+        };
         tokio::task::spawn_local(tokio::time::timeout(Duration::from_secs(2), rest));
     }
 
@@ -65,13 +73,11 @@ impl Body {
         &self.bytes
     }
 
-    /// Counts what the body was decoded into as buffered, for as long as the request lasts.
-    pub fn charge(&mut self, bytes: usize) -> Result<(), Refusal> {
-        self.hold.as_mut().map_or(Ok(()), |hold| hold.grow(bytes))
+    pub(super) fn size(&self) -> usize {
+        self.capacity.max(self.bytes.len())
     }
 
-    /// The head counts as buffered too: one HTTP/2 connection can hold many.
-    pub async fn read(&mut self, head: &Parts, limits: BodyLimits, buffers: &Rc<Buffers>) -> Result<(), Refusal> {
+    pub(super) async fn read(&mut self, limits: BodyLimits, link: &Rc<Link>, hold: &mut Hold) -> Result<(), Refusal> {
         let Some(incoming) = &mut self.incoming else {
             // It may have been read for a route with other limits, which then redirected.
             let fits =
@@ -82,41 +88,69 @@ impl Body {
         if incoming.size_hint().lower() > limits.max_body as u64 {
             return Err(Refusal::BodyTooLarge);
         }
-        let (mut hold, mut bytes, mut room) = (buffers.hold(), BytesMut::new(), limits.max_body);
-        let fields = head.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
-        hold.grow(fields.sum::<usize>() + head.uri.path_and_query().map_or(0, |target| target.as_str().len()))?;
+        let (head, mut bytes, mut room) = (hold.bytes(), Vec::new(), limits.max_body);
         let mut file = None::<TempFile>;
         loop {
             let collect = async {
+                let mut upload = Upload { link, since: None };
                 while bytes.len() <= limits.in_memory {
-                    let Some(chunk) = next_chunk(incoming, &mut hold).await? else { return Ok(true) };
+                    let Some(chunk) = upload.next_chunk(incoming).await? else { return Ok(true) };
                     room = room.checked_sub(chunk.len()).ok_or(Refusal::BodyTooLarge)?;
-                    hold.grow(chunk.len())?;
+                    if bytes.capacity() - bytes.len() < chunk.len() {
+                        // It doubles, but not past the declared length.
+                        let rest = incoming.size_hint().exact().map_or(room, |rest| rest as usize);
+                        bytes.reserve_exact(chunk.len() + rest.min(bytes.len()));
+                    }
                     bytes.extend_from_slice(&chunk);
+                    hold.resize(head + bytes.capacity())?;
                 }
                 Ok(false)
             };
             let is_complete =
                 tokio::time::timeout(limits.timeout, collect).await.map_err(|_| Refusal::BodyTimeout)??;
-            hold.settle();
             if !is_complete || file.is_some() {
-                file.get_or_insert_default().append(bytes.split().freeze()).await?;
-                hold.shrink(usize::MAX);
+                file.get_or_insert_default().append(std::mem::take(&mut bytes).into()).await?;
+                hold.set(head);
             }
             if is_complete {
-                *self = Self { incoming: None, bytes: bytes.freeze(), file, hold: Some(hold) };
+                *self = Self { incoming: None, capacity: bytes.capacity(), bytes: bytes.into(), file };
                 return Ok(());
             }
         }
     }
 }
 
-async fn next_chunk(incoming: &mut Incoming, hold: &mut Hold) -> Result<Option<Bytes>, Refusal> {
-    poll_fn(|context| match Pin::new(&mut *incoming).poll_frame(context) {
-        Poll::Ready(None) => Poll::Ready(Ok(None)),
-        Poll::Ready(Some(Ok(frame))) => Poll::Ready(Ok(Some(frame.into_data().unwrap_or_default()))),
-        Poll::Ready(Some(Err(error))) => Poll::Ready(Err(Refusal::of_body_error(&error))),
-        Poll::Pending => hold.poll_evicted(context).map(Err),
-    })
-    .await
+/// A body on its way. It can be evicted from when it first keeps the gateway waiting.
+struct Upload<'a> {
+    link: &'a Rc<Link>,
+    since: Option<Instant>,
+}
+
+impl Upload<'_> {
+    async fn next_chunk(&mut self, incoming: &mut Incoming) -> Result<Option<Bytes>, Refusal> {
+        poll_fn(|context| match Pin::new(&mut *incoming).poll_frame(context) {
+            Poll::Ready(None) => Poll::Ready(Ok(None)),
+            Poll::Ready(Some(Ok(frame))) => Poll::Ready(Ok(Some(frame.into_data().unwrap_or_default()))),
+            Poll::Ready(Some(Err(error))) => Poll::Ready(Err(Refusal::of_body_error(&error))),
+            Poll::Pending => {
+                let since = self.since.get_or_insert_with(|| {
+                    self.link.connection().uploads.update(|count| count + 1);
+                    Instant::now()
+                });
+                Account::wait(self.link, *since, context.waker());
+                self.link.account.eviction.get().map_or(Poll::Pending, |refusal| Poll::Ready(Err(refusal)))
+            }
+        })
+        .await
+    }
+}
+
+impl Drop for Upload<'_> {
+    fn drop(&mut self) {
+        if self.since.is_some() {
+            self.link.connection().uploads.update(|count| count - 1);
+            self.link.account.settle();
+            self.link.account.eviction.set(None);
+        }
+    }
 }

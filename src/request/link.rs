@@ -2,7 +2,10 @@
 
 use std::cell::Cell;
 use std::net::SocketAddr;
+use std::rc::Rc;
 use std::time::Instant;
+
+use super::{Account, Buffers, Hold};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Activity {
@@ -25,11 +28,19 @@ pub struct Link {
     pub has_unread_input: Cell<bool>,
     /// As HTTP/1.0 does, so that only a reset shows that one broke off.
     pub ends_replies_by_closing: Cell<bool>,
+    pub account: Account,
+    /// Requests that wait for their body.
+    pub uploads: Cell<usize>,
+    /// How many `Backlog`s there are.
+    pub backlogs: Cell<usize>,
+    pub is_closed: Cell<bool>,
+    /// Of an HTTP/2 stream, its connection.
+    connection: Option<Rc<Link>>,
     activity: Cell<(Activity, Instant)>,
 }
 
 impl Link {
-    pub fn new(peer: SocketAddr, local: SocketAddr) -> Self {
+    pub fn new(peer: SocketAddr, local: SocketAddr, buffers: Rc<Buffers>) -> Self {
         let [peer, local] = [peer, local].map(|address| SocketAddr::new(address.ip().to_canonical(), address.port()));
         Self {
             peer,
@@ -37,13 +48,36 @@ impl Link {
             is_secure: false,
             has_unread_input: Cell::new(false),
             ends_replies_by_closing: Cell::new(false),
+            account: Account::new(buffers),
+            uploads: Cell::new(0),
+            backlogs: Cell::new(0),
+            is_closed: Cell::new(false),
+            connection: None,
             activity: Cell::new((Activity::New, Instant::now())),
         }
     }
 
     /// A link between the same ends, for a request whose reply must not make the connection look idle.
     pub fn beside(&self) -> Self {
-        Self { is_secure: self.is_secure, ..Self::new(self.peer, self.local) }
+        Self { is_secure: self.is_secure, ..self.between(self.peer, self.local) }
+    }
+
+    /// A link on the same worker, between other ends.
+    pub fn between(&self, peer: SocketAddr, local: SocketAddr) -> Self {
+        Self::new(peer, local, self.account.buffers.clone())
+    }
+
+    /// The link of a new stream on this HTTP/2 connection.
+    pub fn stream(self: &Rc<Self>) -> Self {
+        Self { connection: Some(self.clone()), ..self.beside() }
+    }
+
+    pub(super) fn connection(self: &Rc<Self>) -> &Rc<Self> {
+        self.connection.as_ref().unwrap_or(self)
+    }
+
+    pub(super) fn is_leaving(&self) -> bool {
+        self.account.eviction.get().is_some() || self.connection.as_deref().unwrap_or(self).is_closed.get()
     }
 
     /// What the connection is doing, and since when.
@@ -59,5 +93,28 @@ impl Link {
 
     pub fn enter(&self, activity: Activity) {
         self.activity.set((activity, Instant::now()));
+    }
+}
+
+/// Memory that stays until the client has caught up. It is on the connection's account, because h2 lets go of a
+/// reply that it has taken whole only when the connection closes.
+pub struct Backlog {
+    connection: Rc<Link>,
+    _hold: Hold,
+}
+
+impl Backlog {
+    pub fn new(link: &Rc<Link>, bytes: usize) -> Self {
+        let connection = link.connection().clone();
+        let mut hold = Hold::on(&connection);
+        hold.set(bytes);
+        connection.backlogs.update(|count| count + 1);
+        Self { connection, _hold: hold }
+    }
+}
+
+impl Drop for Backlog {
+    fn drop(&mut self) {
+        self.connection.backlogs.update(|count| count - 1);
     }
 }

@@ -18,6 +18,7 @@ use std::time::Instant;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use hyper::HeaderMap;
 use hyper::body::Incoming;
 use hyper::header::{AUTHORIZATION, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
@@ -25,14 +26,19 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 pub use body::{Body, BodyLimits};
-pub use buffers::{Buffers, Hold};
+pub use buffers::{Account, Buffers, Hold};
 pub use client::{FORWARDED_FOR, Proxies};
 pub use host_name::HostName;
-pub use link::{Activity, Link};
+pub use link::{Activity, Backlog, Link};
 pub use path::normalise_path;
 pub use refusal::Refusal;
-pub use reply::{Chunk, Reply, ReplyBody};
+pub use reply::{Chunk, Part, Reply, ReplyBody};
 pub use temp_file::{FileReader, TempFile, allow_temp_files};
+
+/// The futures of a request that waits, and its tasks.
+const STATE: usize = 5 * crate::units::KIB;
+/// A place in a `HeaderMap`.
+const HEADER: usize = 112;
 
 pub struct Request {
     pub id: Uuid,
@@ -47,6 +53,8 @@ pub struct Request {
     is_proxied: bool,
     pub body: Body,
     pub link: Rc<Link>,
+    /// For all that the request holds, as of when it last began to wait.
+    pub hold: Hold,
     /// How many subrequests deep this one is.
     pub depth: u8,
     /// A script made this request, or redirected it.
@@ -64,6 +72,12 @@ fn new_id(time: Timestamp) -> Uuid {
     uuid::Builder::from_unix_timestamp_millis(time.as_millisecond() as u64, &rand::random()).into_uuid()
 }
 
+/// The memory that headers take.
+pub fn headers_size(headers: &HeaderMap) -> usize {
+    let text: usize = headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+    text + HEADER * headers.capacity().max(headers.len())
+}
+
 impl Request {
     pub fn new(request: hyper::Request<Incoming>, link: Rc<Link>, proxies: &Proxies) -> Self {
         let (head, body) = request.into_parts();
@@ -77,6 +91,7 @@ impl Request {
             is_proxied: proxies.trusts(link.peer.ip()),
             body: Body::new(body),
             head,
+            hold: Hold::on(&link),
             link,
             depth: 0,
             is_internal: false,
@@ -89,18 +104,33 @@ impl Request {
 
     /// The same client's request for another path, with no body.
     pub fn subrequest(&self, path: Vec<u8>, query: &[u8]) -> Self {
+        let link = Rc::new(self.link.beside());
         Self {
             id: new_id(self.time),
             head: self.head.clone(),
             path,
             body: Body::default(),
-            link: Rc::new(self.link.beside()),
+            hold: Hold::on(&link),
+            link,
             depth: self.depth + 1,
             is_internal: true,
             named_route: None,
             query: Some(query.into()),
             ..*self
         }
+    }
+
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        let target = self.target().len() + self.path.len() + self.query.as_ref().map_or(0, |query| query.len());
+        STATE + target + headers_size(&self.head.headers) + self.body.size()
+    }
+
+    pub async fn read_body(&mut self, limits: BodyLimits) -> Result<(), Refusal> {
+        if self.body.is_unread() {
+            self.hold.resize(self.size())?;
+        }
+        self.body.read(limits, &self.link, &mut self.hold).await
     }
 
     pub fn set_query(&mut self, query: &[u8]) {

@@ -59,7 +59,7 @@ refusals! {
     PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";
     PhpQueueTimeout = 503, "php_queue_timeout", "No PHP worker came free within queue_timeout. Retry later.";
     TempFilesFull = 503, "temp_files_full", "Uploads have filled max_temp_files, or the disk. Retry later.";
-    BuffersFull = 503, "buffers_full", "Uploads have filled max_buffered. Retry later.";
+    BuffersFull = 503, "buffers_full", "Other requests have filled max_buffered. Retry later.";
     ConnectionsFull = 503, "connections_full", "The gateway is at max_connections. Retry later.";
     JournalFull = 503, "journal_full", "The journal is at memory_limit. Retry later.";
 }

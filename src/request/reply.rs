@@ -5,13 +5,17 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame, SizeHint};
 use hyper::header::{CACHE_CONTROL, CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue, RETRY_AFTER};
 use hyper::{HeaderMap, StatusCode};
 use tokio::sync::mpsc;
 
-use super::{Activity, Link, Refusal};
+use super::{Activity, Backlog, Link, Refusal};
+use crate::units::KIB;
+
+/// The task that hands a part to h2, and its frame.
+const SENDING: usize = KIB;
 
 /// One transparent pixel.
 const GIF: &[u8; 43] = b"GIF89a\x01\0\x01\0\x80\0\0\0\0\0\xff\xff\xff\
@@ -55,51 +59,83 @@ impl From<Refusal> for Reply {
     }
 }
 
+/// Bytes of a body. They count as buffered until hyper has copied them, or h2 has written them.
+pub struct Part {
+    bytes: Bytes,
+    _backlog: Backlog,
+}
+
+impl Part {
+    pub fn new(bytes: Bytes, link: &Rc<Link>) -> Self {
+        // A buffer that has grown by doubling may be half empty.
+        let (size, bytes) = match if bytes.len() > KIB { bytes.try_into_mut() } else { Err(bytes) } {
+            Ok(own) => (own.capacity(), own.freeze()),
+            Err(bytes) => (bytes.len(), bytes),
+        };
+        Self { bytes, _backlog: Backlog::new(link, SENDING + size) }
+    }
+}
+
+impl Buf for Part {
+    fn remaining(&self) -> usize {
+        self.bytes.len()
+    }
+
+    fn chunk(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    fn advance(&mut self, count: usize) {
+        self.bytes.advance(count);
+    }
+}
+
 /// A stream that closes before its `Last` chunk is broken, and the client sees it so.
 pub enum Chunk {
-    More(Bytes),
-    Last(Bytes),
+    More(Part),
+    Last(Part),
 }
 
 /// A reply's body as hyper takes it. hyper drops it when the last byte is out, which idles the connection.
 pub struct ReplyBody {
-    last: Bytes,
+    last: Option<Part>,
     stream: Option<mpsc::Receiver<Chunk>>,
     link: Rc<Link>,
 }
 
 impl ReplyBody {
     pub fn whole(bytes: Bytes, link: Rc<Link>) -> Self {
-        Self { last: bytes, stream: None, link }
+        Self { last: (!bytes.is_empty()).then(|| Part::new(bytes, &link)), stream: None, link }
     }
 
     pub fn streamed(link: Rc<Link>) -> (mpsc::Sender<Chunk>, Self) {
         let (sender, receiver) = mpsc::channel(2);
-        (sender, Self { last: Bytes::new(), stream: Some(receiver), link })
+        (sender, Self { last: None, stream: Some(receiver), link })
     }
 }
 
 impl Body for ReplyBody {
-    type Data = Bytes;
+    type Data = Part;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+    fn poll_frame(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<Option<io::Result<Frame<Part>>>> {
         if let Some(stream) = &mut self.stream {
             match ready!(stream.poll_recv(context)) {
-                Some(Chunk::More(bytes)) => return Poll::Ready(Some(Ok(Frame::data(bytes)))),
-                Some(Chunk::Last(bytes)) => (self.last, self.stream) = (bytes, None),
+                Some(Chunk::More(part)) => return Poll::Ready(Some(Ok(Frame::data(part)))),
+                Some(Chunk::Last(part)) => (self.last, self.stream) = (Some(part).filter(Buf::has_remaining), None),
                 None => return Poll::Ready(Some(Err(io::Error::other("the reply broke off")))),
             }
         }
-        Poll::Ready((!self.last.is_empty()).then(|| Ok(Frame::data(std::mem::take(&mut self.last)))))
+        Poll::Ready(self.last.take().map(|part| Ok(Frame::data(part))))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.stream.is_none() && self.last.is_empty()
+        self.stream.is_none() && self.last.is_none()
     }
 
     fn size_hint(&self) -> SizeHint {
-        if self.stream.is_some() { SizeHint::new() } else { SizeHint::with_exact(self.last.len() as u64) }
+        let length = self.last.as_ref().map_or(0, Buf::remaining);
+        if self.stream.is_some() { SizeHint::new() } else { SizeHint::with_exact(length as u64) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Serves one connection, from its first byte to a close that lets the client read the last reply.
 
+use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
@@ -33,19 +34,27 @@ pub fn protocol(settings: &Settings) -> http1::Builder {
 
 pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let worker = &host.pipeline;
-    let mut socket = Socket::new(stream, watch.clone(), worker.buffers.clone(), host.settings.max_head);
+    let mut socket = Socket::new(stream, watch.clone(), host.settings.max_head);
     let service = service_fn(|request| {
-        watch.head_hold.take();
         watch.link.mark_busy();
         pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies), None)
     });
 
     let ending = loop {
+        // hyper takes its buffers before it reads.
+        if watch.unless_ordered(pin!(poll_fn(|context| socket.poll_may_read(context)))).await.is_err() {
+            return socket.stream.say_last(b"");
+        }
+        watch.is_parked.set(false);
         let mut http = host.http1.serve_connection(TokioIo::new(&mut socket), &service);
         match watch.unless_ordered(Pin::new(&mut http)).await {
-            Err(Order::Park) => socket.unread = bytes::Bytes::copy_from_slice(&http.into_parts().read_buf),
+            Err(Order::Park) => {
+                let unread = bytes::Bytes::copy_from_slice(&http.into_parts().read_buf);
+                socket.release_buffers(unread);
+            }
             Ok(Err(error)) if error.is_parse_version_h2() && host.settings.http2 => {
-                socket.unread = http.into_parts().read_buf;
+                let unread = http.into_parts().read_buf;
+                socket.release_buffers(unread);
                 Box::pin(http2::serve(host, &mut socket, watch)).await;
                 return socket.stream.say_last(b"");
             }
@@ -55,10 +64,9 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         if socket.unread.is_empty() && watch.unless_ordered(pin!(socket.stream.tcp().readable())).await.is_err() {
             return socket.stream.say_last(b"");
         }
-        watch.is_parked.set(false);
     };
 
-    watch.head_hold.take();
+    socket.release_buffers(bytes::Bytes::new());
     match (ending, socket.refusal) {
         (Err(Order::Refuse(refusal)), _) | (_, Some(refusal)) => refuse(host, &mut socket.stream, refusal),
         // hyper has answered these itself.
@@ -96,7 +104,16 @@ pub fn refuse(host: &Host, stream: &mut Stream, refusal: Refusal) {
     stream.say_last(&[&text, &b"\r\n"[..], &body].concat());
 }
 
-async fn discard_input(stream: &mut TcpStream) -> std::io::Result<u64> {
+async fn discard_input(stream: &mut TcpStream) -> std::io::Result<()> {
     stream.shutdown().await?;
-    tokio::io::copy(stream, &mut tokio::io::sink()).await
+    loop {
+        stream.readable().await?;
+        // Not kept across the wait, so that a closing connection has no buffer.
+        let read = stream.try_read(&mut [0; 16 * KIB]);
+        match read {
+            Ok(0) => return Ok(()),
+            Err(error) if error.kind() != std::io::ErrorKind::WouldBlock => return Err(error),
+            _ => tokio::task::coop::consume_budget().await,
+        }
+    }
 }

@@ -9,8 +9,11 @@ use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::Settings;
-use crate::request::{Activity, Buffers, Hold, Link, Refusal};
+use crate::request::{Account, Activity, Buffers, Hold, Link, Refusal};
+use crate::units::KIB;
 
+/// A connection's task and its entries in tables: all that it keeps when it is parked.
+const CONNECTION: usize = 3 * KIB;
 /// An idle connection gives up its 16 KiB of buffers after this long, and sooner if there are many.
 const PARK_AFTER: Duration = Duration::from_secs(2);
 const PARK_IN_A_CROWD: Duration = Duration::from_millis(50);
@@ -27,6 +30,8 @@ pub enum Order {
     GoAway,
     Close,
     Refuse(Refusal),
+    /// Close at once, because the memory is needed.
+    Evict,
 }
 
 /// What the sweep sees of a connection, and how it reaches it.
@@ -35,19 +40,42 @@ pub struct Watch {
     /// Since when the client has taken none of the reply.
     pub stalled_since: Cell<Option<Instant>>,
     pub is_about_to_write: Cell<bool>,
-    pub head_hold: RefCell<Option<Hold>>,
+    /// HTTP/2 requests whose replies have no head yet.
+    pub unanswered: Cell<usize>,
+    /// A request has arrived, and reading it is paused.
+    pub has_paused_request: Cell<bool>,
+    /// hyper has no buffers for it that it could give up.
     pub is_parked: Cell<bool>,
     pub is_multiplexed: Cell<bool>,
     wants_go_away: Cell<bool>,
     order: Cell<Option<Order>>,
     waker: RefCell<Waker>,
+    _hold: Hold,
 }
 
 impl Watch {
     pub async fn unless_ordered<T>(&self, mut work: Pin<&mut impl Future<Output = T>>) -> Result<T, Order> {
         poll_fn(|context| {
-            self.waker.borrow_mut().clone_from(context.waker());
-            self.order.take().map_or_else(|| work.as_mut().poll(context).map(Ok), |order| Poll::Ready(Err(order)))
+            if !self.waker.borrow().will_wake(context.waker()) {
+                self.waker.replace(context.waker().clone());
+                // Its place in the queue has the old waker.
+                self.link.account.settle();
+            }
+            if let Some(order) = self.order.take() {
+                return Poll::Ready(Err(order));
+            }
+            // The work goes first, because a request may have arrived while the task waited for its turn.
+            let outcome = work.as_mut().poll(context);
+            match self.link.account.eviction.take() {
+                Some(refusal) if outcome.is_pending() && self.waiting_since().is_some() => {
+                    let has_head = self.link.activity().0 == Activity::Head && self.stalled_since.get().is_none();
+                    Poll::Ready(Err(if has_head { Order::Refuse(refusal) } else { Order::Evict }))
+                }
+                _ => {
+                    self.update_queue();
+                    outcome.map(Ok)
+                }
+            }
         })
         .await
     }
@@ -62,10 +90,25 @@ impl Watch {
         self.waker.borrow().wake_by_ref();
     }
 
-    fn idle_since(&self) -> Option<Instant> {
-        let (activity, since) = self.link.activity();
-        let is_idle = matches!(activity, Activity::New | Activity::Idle) && !self.is_about_to_write.get();
-        is_idle.then_some(since)
+    /// Since when it has been waiting for its client, if it is. An HTTP/1 upload keeps its own time.
+    fn waiting_since(&self) -> Option<Instant> {
+        let (link, (activity, since)) = (&self.link, self.link.activity());
+        let is_waiting = if self.is_multiplexed.get() {
+            link.backlogs.get() > 0 || link.uploads.get() >= self.unanswered.get()
+        } else {
+            activity != Activity::Busy && !self.is_about_to_write.get() && !self.has_paused_request.get()
+        };
+        self.stalled_since.get().or(is_waiting.then_some(since))
+    }
+
+    fn update_queue(&self) {
+        if self.link.uploads.get() > 0 && !self.is_multiplexed.get() {
+            return;
+        }
+        match self.link.account.buffers.is_filling().then(|| self.waiting_since()).flatten() {
+            Some(since) => Account::wait(&self.link, since, &self.waker.borrow()),
+            None => self.link.account.settle(),
+        }
     }
 
     fn due_order(
@@ -86,6 +129,7 @@ impl Watch {
         match activity {
             // hyper may still hold part of a reply whose body it has taken.
             _ if self.is_about_to_write.get() => None,
+            _ if self.has_paused_request.get() => None,
             Activity::Busy => None,
             Activity::Head => (age >= settings.head_timeout).then_some(Order::Refuse(Refusal::HeadTimeout)),
             Activity::New if age >= settings.head_timeout => Some(Order::Close),
@@ -107,22 +151,29 @@ impl Connections {
     }
 
     pub fn add(&self, link: Link) -> Rc<Watch> {
+        let link = Rc::new(link);
+        let mut hold = Hold::on(&link);
+        hold.set(CONNECTION);
         let watch = Rc::new(Watch {
-            link: Rc::new(link),
+            link,
             stalled_since: Cell::new(None),
             is_about_to_write: Cell::new(false),
-            head_hold: RefCell::new(None),
-            is_parked: Cell::new(false),
+            unanswered: Cell::new(0),
+            has_paused_request: Cell::new(false),
+            is_parked: Cell::new(true),
             is_multiplexed: Cell::new(false),
             wants_go_away: Cell::new(false),
             order: Cell::new(None),
             waker: RefCell::new(Waker::noop().clone()),
+            _hold: hold,
         });
         self.watches.borrow_mut().insert(Rc::as_ptr(&watch), watch.clone());
         watch
     }
 
     pub fn remove(&self, watch: &Watch) {
+        watch.link.is_closed.set(true);
+        watch.link.account.settle();
         self.watches.borrow_mut().remove(&std::ptr::from_ref(watch));
     }
 
@@ -131,20 +182,19 @@ impl Connections {
         let (now, park_after) = (Instant::now(), if self.len() > CROWD { PARK_IN_A_CROWD } else { PARK_AFTER });
         for watch in self.watches.borrow().values().filter(|watch| watch.order.get().is_none()) {
             watch.due_order(now, settings, drain, park_after).inspect(|&order| watch.give(order));
+            watch.update_queue();
         }
     }
 
     /// Closes whichever has waited longest for its client: an idle connection, a reply or an upload.
-    pub fn evict_one(&self, buffers: &Buffers) -> bool {
+    pub fn evict_one(&self, buffers: &Rc<Buffers>) -> bool {
         let watches = self.watches.borrow();
-        let open = watches.values().filter(|watch| watch.order.get() != Some(Order::Close));
-        let waiting = open.filter_map(|watch| Some((watch.idle_since().or(watch.stalled_since.get())?, watch)));
-        match waiting.min_by_key(|(since, _)| *since) {
-            Some((since, watch)) if buffers.slowest().is_none_or(|upload| since <= upload) => {
-                watch.give(Order::Close);
-                true
-            }
-            _ => buffers.evict_slowest(Refusal::ConnectionsFull),
+        let is_staying =
+            |watch: &&Rc<Watch>| watch.order.get() != Some(Order::Close) && watch.link.account.eviction.get().is_none();
+        let waiting = watches.values().filter(is_staying).filter_map(|watch| Some((watch.waiting_since()?, watch)));
+        if let Some((since, watch)) = waiting.min_by_key(|(since, _)| *since) {
+            Account::wait(&watch.link, since, &watch.waker.borrow());
         }
+        buffers.evict_slowest(Refusal::ConnectionsFull)
     }
 }

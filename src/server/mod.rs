@@ -2,6 +2,7 @@
 
 mod connection;
 mod connections;
+mod frames;
 mod http2;
 mod listener;
 mod opening;
@@ -9,6 +10,7 @@ mod settings;
 mod socket;
 mod stream;
 mod tls;
+mod wire;
 mod worker;
 
 use std::io;

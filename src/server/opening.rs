@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::rc::Rc;
 
 use ppp::{v1, v2};
 use tokio::io::AsyncReadExt;
@@ -9,6 +10,7 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsAcceptor;
 
 use super::stream::Stream;
+use super::wire::Wire;
 use crate::request::{Link, Refusal};
 
 /// The shortest header of either version, and the longest of version 1.
@@ -21,7 +23,7 @@ const PP2_TYPE_SSL: u8 = 0x20;
 /// Returns the connection as it now is, with the client as its peer. `None` is a peer that left before it began.
 pub async fn open(
     mut tcp: TcpStream,
-    direct: &Link,
+    direct: &Rc<Link>,
     is_proxied: bool,
     tls: Option<&TlsAcceptor>,
 ) -> Result<Option<(Stream, Link)>, Refusal> {
@@ -29,14 +31,14 @@ pub async fn open(
     if !tcp.peek(&mut [0]).await.is_ok_and(|length| length > 0) {
         return Ok(None);
     }
-    let mut link = Link::new(direct.peer, direct.local);
+    let mut link = direct.beside();
     if is_proxied {
         let header = read_header(&mut tcp).await.map_err(|_| Refusal::BadProxyHeader)?;
         link = parse_header(&header, link).ok_or(Refusal::BadProxyHeader)?;
     }
     let Some(acceptor) = tls else { return Ok(Some((Stream::Plain(tcp), link))) };
     link.is_secure = true;
-    let stream = acceptor.accept(tcp).await.map_err(|_| Refusal::TlsFailed)?;
+    let stream = acceptor.accept(Wire::new(tcp, direct)).await.map_err(|_| Refusal::TlsFailed)?;
     Ok(Some((Stream::Tls(Box::new(stream)), link)))
 }
 
@@ -68,7 +70,7 @@ async fn read_header(tcp: &mut TcpStream) -> io::Result<Vec<u8>> {
 fn parse_header(header: &[u8], direct: Link) -> Option<Link> {
     macro_rules! link {
         ($ends:expr) => {
-            Link::new(
+            direct.between(
                 SocketAddr::from(($ends.source_address, $ends.source_port)),
                 SocketAddr::from(($ends.destination_address, $ends.destination_port)),
             )

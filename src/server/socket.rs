@@ -1,17 +1,29 @@
-//! A client's socket as hyper sees it. It notes when a head begins and when a write stalls, and bounds the head.
+//! A client's socket as hyper sees it. It notes when a head begins and when a write stalls, bounds the head,
+//! and charges for the buffers that it is shown.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::Bytes;
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 
 use super::connections::Watch;
+use super::frames::Frames;
 use super::stream::Stream;
-use crate::request::{Activity, Buffers, Hold, Refusal};
+use crate::request::{Activity, Hold, Refusal};
+use crate::units::KIB;
+
+/// What hyper keeps beside its read buffer: a write buffer and a spare map of headers.
+const HTTP1: usize = 10 * KIB;
+/// What h2 keeps beside its read buffer: a write buffer and HPACK's tables.
+const HTTP2: usize = 32 * KIB;
+/// What rustls takes of a reply before it waits for the socket.
+const TLS_UNSENT: usize = 64 * KIB;
 
 pub struct Socket {
     pub stream: Stream,
@@ -20,9 +32,13 @@ pub struct Socket {
     /// Why reading was cut off.
     pub refusal: Option<Refusal>,
     watch: Rc<Watch>,
-    buffers: Rc<Buffers>,
     max_head: usize,
     head: Head,
+    frames: Frames,
+    /// hyper's buffers do not shrink, so each is charged at the largest that it has been.
+    reading: Hold,
+    writing: Hold,
+    open_head: Hold,
 }
 
 /// The head being received.
@@ -33,8 +49,45 @@ struct Head {
 }
 
 impl Socket {
-    pub fn new(stream: Stream, watch: Rc<Watch>, buffers: Rc<Buffers>, max_head: usize) -> Self {
-        Self { stream, unread: Bytes::new(), refusal: None, watch, buffers, max_head, head: Head::default() }
+    pub fn new(stream: Stream, watch: Rc<Watch>, max_head: usize) -> Self {
+        let [reading, writing, open_head] = [(); 3].map(|()| Hold::on(&watch.link));
+        let (unread, head, frames) = (Bytes::new(), Head::default(), Frames::new());
+        Self { stream, unread, refusal: None, watch, max_head, head, frames, reading, writing, open_head }
+    }
+
+    /// hyper has let go of the connection, and left these bytes unread.
+    pub fn release_buffers(&mut self, unread: Bytes) {
+        self.reading.set(unread.len());
+        self.writing.set(0);
+        self.unread = unread;
+    }
+
+    pub fn poll_may_read(&mut self, context: &Context) -> Poll<()> {
+        let Self { watch, stream, .. } = self;
+        let turn = watch.link.account.buffers.poll_may_read(context);
+        watch.has_paused_request.set(
+            turn.is_pending()
+                && !watch.is_multiplexed.get()
+                && matches!(watch.link.activity().0, Activity::New | Activity::Idle)
+                && SockRef::from(&*stream.tcp()).peek(&mut [MaybeUninit::uninit()]).is_ok_and(|length| length > 0),
+        );
+        turn
+    }
+
+    fn poll_frames(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.reading.raise_to(HTTP2 + buffer.capacity());
+        let start = buffer.filled().len();
+        if self.unread.is_empty() {
+            ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+        } else {
+            let (now, later) = self.unread.split_at(self.unread.len().min(buffer.remaining()));
+            buffer.put_slice(now);
+            self.unread = Bytes::copy_from_slice(later);
+        }
+        self.frames.follow(&buffer.filled()[start..]);
+        // A few bytes of HPACK can stand for a head of any size, in a map that is larger still.
+        self.open_head.set(if self.frames.has_open_head { 4 * self.max_head } else { 0 });
+        Poll::Ready(Ok(()))
     }
 
     fn poll_head(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<Result<io::Result<()>, Refusal>> {
@@ -49,17 +102,15 @@ impl Socket {
             }));
         }
 
+        self.reading.raise_to(HTTP1 + self.head.length + buffer.capacity());
         let start = buffer.filled().len();
         let room = self.max_head - self.head.length;
         if !self.unread.is_empty() {
             buffer.put_slice(&self.unread.split_to(self.unread.len().min(room).min(buffer.remaining())));
-        } else {
-            match Pin::new(&mut (&mut self.stream).take(room as u64)).poll_read(context, buffer) {
-                Poll::Pending if is_begun => return self.poll_evicted(context).map(Err),
-                Poll::Pending => return Poll::Pending,
-                Poll::Ready(Err(error)) => return Poll::Ready(Ok(Err(error))),
-                Poll::Ready(Ok(())) => {}
-            }
+        } else if let Err(error) =
+            ready!(Pin::new(&mut (&mut self.stream).take(room as u64)).poll_read(context, buffer))
+        {
+            return Poll::Ready(Ok(Err(error)));
         }
 
         let received = &buffer.filled()[start..];
@@ -72,32 +123,24 @@ impl Socket {
         Poll::Ready(Ok(Ok(())))
     }
 
-    fn note_stall(&self, is_stalled: bool) {
+    fn note_stall(&mut self, is_stalled: bool) {
+        if is_stalled && matches!(self.stream, Stream::Tls(_)) {
+            self.writing.raise_to(TLS_UNSENT);
+        }
         self.watch.is_about_to_write.set(is_stalled);
         let since = &self.watch.stalled_since;
         since.set(is_stalled.then(|| since.get().unwrap_or_else(Instant::now)));
-    }
-
-    /// A head that waits for its client counts as an upload.
-    fn poll_evicted(&mut self, context: &Context) -> Poll<Refusal> {
-        let mut hold = self.watch.head_hold.borrow_mut();
-        let hold: &mut Hold = hold.get_or_insert_with(|| self.buffers.hold());
-        match hold.grow(self.head.length.saturating_sub(hold.bytes())) {
-            Ok(()) => hold.poll_evicted(context),
-            Err(refusal) => Poll::Ready(refusal),
-        }
     }
 }
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        let is_multiplexed = self.watch.is_multiplexed.get();
-        if is_multiplexed && !self.unread.is_empty() {
-            let length = self.unread.len().min(buffer.remaining());
-            buffer.put_slice(&self.unread.split_to(length));
-            return Poll::Ready(Ok(()));
+        ready!(self.poll_may_read(context));
+        if self.watch.is_multiplexed.get() {
+            return self.poll_frames(context, buffer);
         }
-        if is_multiplexed || self.watch.link.activity().0 == Activity::Busy {
+        if self.watch.link.activity().0 == Activity::Busy {
+            self.reading.raise_to(HTTP1 + buffer.capacity());
             return Pin::new(&mut self.stream).poll_read(context, buffer);
         }
         Poll::Ready(ready!(self.poll_head(context, buffer)).unwrap_or_else(|refusal| {
@@ -109,6 +152,10 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        // hyper copies a reply into one buffer, which doubles as it grows.
+        if !self.watch.is_multiplexed.get() {
+            self.writing.raise_to(2 * bytes.len());
+        }
         // Yields once, so that a worker handles all its ready requests and then writes all their replies. The
         // kernel's send path would otherwise push the request path out of the CPU's caches each time.
         if !self.watch.is_about_to_write.replace(true) {
@@ -117,8 +164,8 @@ impl AsyncWrite for Socket {
         }
         let written = self.stream.poll_write(context, bytes);
         self.note_stall(written.is_pending());
-        if self.watch.is_multiplexed.get() && self.watch.link.activity().0 == Activity::Idle {
-            self.watch.link.enter(Activity::Idle);
+        if self.watch.is_multiplexed.get() {
+            self.watch.link.enter(self.watch.link.activity().0);
         }
         written
     }

@@ -9,16 +9,18 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
+use super::wire::Wire;
+
 pub enum Stream {
     Plain(TcpStream),
-    Tls(Box<TlsStream<TcpStream>>),
+    Tls(Box<TlsStream<Wire>>),
 }
 
 impl Stream {
     pub fn tcp(&mut self) -> &mut TcpStream {
         match self {
             Self::Plain(tcp) => tcp,
-            Self::Tls(tls) => tls.get_mut().0,
+            Self::Tls(tls) => &mut tls.get_mut().0.tcp,
         }
     }
 
@@ -28,10 +30,10 @@ impl Stream {
             Self::Plain(_) if bytes.is_empty() => {}
             Self::Plain(tcp) => drop(SockRef::from(&*tcp).send(bytes)),
             Self::Tls(tls) => {
-                let (tcp, session) = tls.get_mut();
+                let (wire, session) = tls.get_mut();
                 let _ = session.writer().write_all(bytes);
                 session.send_close_notify();
-                let _ = session.write_tls(&mut &*SockRef::from(&*tcp));
+                let _ = session.write_tls(&mut &*SockRef::from(&wire.tcp));
             }
         }
     }
@@ -56,9 +58,13 @@ impl AsyncRead for Stream {
         match self.get_mut() {
             Self::Plain(tcp) => Pin::new(tcp).poll_read(context, buffer),
             // Browsers close without a `close_notify`. HTTP's own framing shows if a request was cut short.
-            Self::Tls(tls) => match Pin::new(tls).poll_read(context, buffer) {
+            Self::Tls(tls) => match Pin::new(&mut *tls).poll_read(context, buffer) {
                 Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Poll::Ready(Ok(())),
-                read => read,
+                Poll::Ready(read) => {
+                    tls.get_mut().0.undecrypted = 0;
+                    Poll::Ready(read)
+                }
+                Poll::Pending => Poll::Pending,
             },
         }
     }

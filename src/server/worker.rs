@@ -20,10 +20,11 @@ use super::{Settings, connection, http2, opening};
 use crate::journal::Writer;
 use crate::metrics::{Metric, Tally};
 use crate::pipeline::{self, Site};
-use crate::request::{Link, Refusal};
+use crate::request::{Buffers, Link, Refusal};
 
 const OPEN: Metric = Metric::new("connections", "Open client connections.");
 const EVICTED: Metric = Metric::new("connections_evicted_total", "Connections closed to make room for a new one.");
+const BUFFERED: Metric = Metric::new("buffered_bytes", "Memory that counts against max_buffered.");
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 const LEAST_FOR_TIMERS: Duration = Duration::from_secs(1);
 const HANDOVER_QUEUE: usize = 256;
@@ -51,6 +52,7 @@ pub struct Host {
     load: Arc<AtomicUsize>,
     open: Tally,
     evicted: Tally,
+    buffered: Tally,
 }
 
 pub fn start(
@@ -67,13 +69,14 @@ pub fn start(
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
         let host: &Host = Box::leak(Box::new(Host {
             settings,
-            pipeline: pipeline::Worker::new(site, writer, settings.max_buffered / settings.workers),
+            pipeline: pipeline::Worker::new(site, writer, Buffers::new(settings.max_buffered, settings.workers)),
             http1: connection::protocol(settings),
             http2: http2::protocol(settings),
             connections: Connections::default(),
             load,
             open: OPEN.tally(),
             evicted: EVICTED.tally(),
+            buffered: BUFFERED.tally(),
         }));
         let work = async {
             let started = host.pipeline.start_lua((number, settings.workers));
@@ -102,7 +105,7 @@ impl Host {
                     Some(arrival) => self.admit(arrival),
                     None => break,
                 },
-                _ = sweeps.tick() => self.connections.sweep(self.settings, None),
+                _ = sweeps.tick() => self.sweep(None),
             }
         }
 
@@ -112,11 +115,17 @@ impl Host {
             && start.elapsed() < self.settings.drain_timeout
         {
             sweeps.tick().await;
-            self.connections.sweep(self.settings, Some(start));
+            self.sweep(Some(start));
         }
         if let Some(lua) = lua {
             lua.exit(self.settings.drain_timeout.saturating_sub(start.elapsed()).max(LEAST_FOR_TIMERS)).await;
         }
+    }
+
+    fn sweep(&self, drain: Option<Instant>) {
+        self.connections.sweep(self.settings, drain);
+        self.pipeline.buffers.make_room();
+        self.buffered.set(self.pipeline.buffers.held());
     }
 
     fn capacity(&self) -> usize {
@@ -140,7 +149,7 @@ impl Host {
             }
             self.evicted.add(1);
         }
-        let mut watch = self.connections.add(Link::new(peer, local));
+        let mut watch = self.connections.add(Link::new(peer, local, self.pipeline.buffers.clone()));
         self.open.set(self.connections.len());
         let tls = self.settings.tls.as_ref().and_then(|tls| tls.acceptor.as_ref()).filter(|_| is_tls);
         // Others are served as they are, so that no stranger can name an address.
@@ -167,11 +176,13 @@ impl Host {
         is_proxied: bool,
         tls: Option<&TlsAcceptor>,
     ) -> Option<Stream> {
-        watch.is_parked.set(true);
         let opened = watch.unless_ordered(pin!(opening::open(tcp, &watch.link, is_proxied, tls))).await.ok()?;
-        let (stream, link) = opened.inspect_err(|&refusal| connection::count(self, refusal)).ok()??;
+        let (mut stream, link) = opened.inspect_err(|&refusal| connection::count(self, refusal)).ok()??;
         self.connections.remove(watch);
         *watch = self.connections.add(link);
+        if let Stream::Tls(tls) = &mut stream {
+            tls.get_mut().0.charge_to(&watch.link);
+        }
         Some(stream)
     }
 }

@@ -18,13 +18,13 @@ fn make_certificate(folder: &Path, name: &str) {
     assert!(openssl.current_dir(folder).output().unwrap().status.success());
 }
 
-fn start(config: Config) -> Gateway {
+pub fn start(config: Config) -> Gateway {
     let folder = TempDir::new().unwrap();
     make_certificate(folder.path(), "site");
     config.server("tls = { listen = '127.0.0.1:0', certificate = 'site.pem', key = 'site.key' }").start_in(folder)
 }
 
-fn address(gateway: &Gateway, role: &str) -> String {
+pub fn address(gateway: &Gateway, role: &str) -> String {
     gateway.log_lines(&format!("INFO {role}listening on "))[0].rsplit(' ').next().unwrap().into()
 }
 
@@ -148,15 +148,15 @@ fn an_ipv6_listener_records_its_clients() {
     assert_eq!([record.text("ip"), record.text("host")], ["::1", "[::1]"]);
 }
 
-const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+pub const PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 /// `POST /batch`, in HPACK.
-const BATCH: &[u8] = b"\x83\x86\x04\x06/batch\x01\x01a";
-const HEADERS: u8 = 1;
+pub const BATCH: &[u8] = b"\x83\x86\x04\x06/batch\x01\x01a";
+pub const HEADERS: u8 = 1;
 const RST_STREAM: u8 = 3;
-const SETTINGS: u8 = 4;
+pub const SETTINGS: u8 = 4;
 const GOAWAY: u8 = 7;
 
-fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
+pub fn frame(kind: u8, flags: u8, stream: u32, payload: &[u8]) -> Vec<u8> {
     [&(payload.len() as u32).to_be_bytes()[1..], &[kind, flags], &stream.to_be_bytes(), payload].concat()
 }
 
@@ -194,16 +194,6 @@ fn http2_streams_and_resets_are_bounded() {
     let farewell = open_streams(&gateway, 1000, |stream| frame(RST_STREAM, 0, stream, &[0, 0, 0, 8]), GOAWAY);
     assert!(farewell.as_ref().is_none_or(|frame| frame[11] == ENHANCE_YOUR_CALM), "{farewell:?}");
     gateway.assert_no_records();
-}
-
-#[test]
-fn the_heads_of_waiting_streams_count_against_max_buffered() {
-    let gateway = Config::new().server("max_buffered = 100").start();
-    let header = [&b"\x00\x01x\x64"[..], &[b'a'; 100]].concat();
-    let mut client = TcpStream::connect(address(&gateway, "")).unwrap();
-    let streams = [1, 3].map(|stream| frame(HEADERS, 4, stream, &[BATCH, &header].concat())).concat();
-    client.write_all(&[PREFACE, &frame(SETTINGS, 0, 0, b""), &streams].concat()).unwrap();
-    gateway.assert_refusals("buffers_full", 1);
 }
 
 #[test]

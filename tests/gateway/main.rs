@@ -29,6 +29,7 @@ mod limits;
 mod log;
 mod lua;
 mod master;
+mod memory;
 mod outages;
 mod php;
 mod pixels;

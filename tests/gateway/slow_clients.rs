@@ -130,8 +130,8 @@ fn at_max_connections_with_none_idle_the_slowest_upload_gets_503() {
 
 #[test]
 fn at_max_buffered_the_slowest_upload_gets_503() {
-    let mut gateway = Config::new().server("max_buffered = '150KiB'").beacon("max_body = '100KiB'").start();
-    let (request, body) = (upload(100 << 10), upload(100 << 10).body());
+    let mut gateway = Config::new().server("max_buffered = '2MiB'").start();
+    let (request, body) = (upload(1000 << 10), upload(1000 << 10).body());
     let (most, rest) = body.split_at(body.len() - 1);
     let [mut stalled, mut moving] = [(); 2].map(|()| gateway.connect());
     stalled.start_upload(&request);
@@ -152,7 +152,7 @@ fn at_max_buffered_the_slowest_upload_gets_503() {
 
 #[test]
 fn uploads_that_end_in_any_way_give_their_buffers_back() {
-    let gateway = Config::new().server("max_buffered = '150KiB'").beacon("max_body = '100KiB'").start();
+    let gateway = Config::new().server("max_buffered = '1MiB'").beacon("max_body = '100KiB'").start();
     for round in 1..=5 {
         gateway.send(&upload(100 << 10)).assert_gif();
         gateway.send(&upload(101 << 10).chunked()).assert_refused(413, "max_body");
@@ -160,4 +160,5 @@ fn uploads_that_end_in_any_way_give_their_buffers_back() {
         gateway.assert_refusals("abandoned", round);
     }
     gateway.assert_refusals("buffers_full", 0);
+    wait_until("an empty budget", || gateway.metric("buffered_bytes") == 0);
 }

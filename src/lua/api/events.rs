@@ -35,13 +35,11 @@ pub fn get_event(call: &mut Call) -> Outcome {
 
 /// Of one event, or of all that have none of their own if the number is negative.
 pub fn set_extra(call: &mut Call) -> Outcome {
-    let (extra, index) = (String::from_utf8_lossy(call.text[0]).into(), call.numbers[0]);
+    let (extra, index): (Box<str>, _) = (String::from_utf8_lossy(call.text[0]).into(), call.numbers[0]);
     let scope = call.request()?.0;
-    if index < 0.0 {
-        scope.batch.extra = extra
-    } else {
-        event(scope, index)?.extra = extra
-    }
+    let slot = if index < 0.0 { &mut scope.batch.extra } else { &mut event(scope, index)?.extra };
+    let (added, removed) = (extra.len(), std::mem::replace(slot, extra).len());
+    scope.context.batch_size = scope.context.batch_size.map(|size| (size + added).saturating_sub(removed));
     DONE
 }
 
