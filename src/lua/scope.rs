@@ -53,8 +53,8 @@ impl Scope<'_> {
         }
         let charged = request.hold.resize(size);
         // The caller of a subrequest might answer 200 for events that were refused.
-        if let Some(has_lost_records) = context.has_lost_records.as_ref().filter(|_| request.depth > 0) {
-            has_lost_records.update(|has_lost| has_lost || charged.is_err());
+        if let Some(lost_records) = context.lost_records.as_ref().filter(|_| request.depth > 0) {
+            lost_records.update(|earlier| earlier.or(charged.err()));
         }
         charged
     }
@@ -92,8 +92,8 @@ pub struct Context {
     pub inherited_identity: Identity,
     /// A handler has begun the reply, so no later one may.
     pub has_output: bool,
-    /// Shared by a request and its subrequests, and set if one of them could not commit its records.
-    pub has_lost_records: Option<Rc<Cell<bool>>>,
+    /// Shared by a request and its subrequests: how all are refused once one could not commit its records.
+    pub lost_records: Option<Rc<Cell<Option<Refusal>>>>,
 }
 
 impl Context {

@@ -30,13 +30,13 @@ pub fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
 /// Commits the request's records, unless that has been done, together with what its scripts have sent.
 pub fn commit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let context = exchange.context.as_mut();
-    let (outbox, has_lost_records) =
-        context.map(|context| (mem::take(&mut context.outbox), context.has_lost_records.clone())).unwrap_or_default();
-    let outcome = match &has_lost_records {
-        Some(has_lost_records) if has_lost_records.get() => Err(Refusal::JournalFull),
-        _ => commit_with(exchange, outbox),
-    };
-    has_lost_records.inspect(|has_lost_records| has_lost_records.set(outcome.is_err()));
+    let (outbox, lost_records) =
+        context.map(|context| (mem::take(&mut context.outbox), context.lost_records.clone())).unwrap_or_default();
+    if let Some(refusal) = lost_records.as_ref().and_then(|shared| shared.get()) {
+        return Err(refusal);
+    }
+    let outcome = commit_with(exchange, outbox);
+    lost_records.inspect(|shared| shared.set(outcome.is_err().then_some(Refusal::JournalFull)));
     outcome
 }
 

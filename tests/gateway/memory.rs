@@ -164,6 +164,8 @@ fn fill(gateway: &Gateway, request: &Request) -> Vec<Connection> {
     let send = |_| {
         let mut client = gateway.connect();
         client.write(&request.bytes());
+        // Lets the worker catch up, so that the room goes to requests that stay.
+        assert_eq!(gateway.get("/absent").status, 404);
         client
     };
     let clients: Vec<_> = (0..50).map(send).collect();
@@ -179,7 +181,7 @@ fn a_batch_with_no_room_to_wait_gets_503_and_no_record_and_the_others_are_delive
     gateway.send(&Request::get("/open"));
     let (taken, refused): (Vec<_>, Vec<_>) = clients.iter_mut().map(Connection::reply).partition(|r| r.status == 200);
     assert!(taken.len() >= 10 && refused.len() >= 3, "{} taken, {} refused", taken.len(), refused.len());
-    refused.iter().for_each(|reply| assert_eq!(reply.status, 503));
+    refused.iter().for_each(|reply| reply.assert_refused(503, "max_buffered"));
     assert_eq!(gateway.records().len(), taken.len());
 }
 
@@ -187,7 +189,7 @@ fn a_batch_with_no_room_to_wait_gets_503_and_no_record_and_the_others_are_delive
 fn with_no_room_left_nothing_that_got_200_is_lost() {
     let emit = "require('beacongate').emit('sent', '{}' .. (' '):rep(8e6))";
     let route = |path: &str, script: &str| format!("path = '{path}'\ncontent = 'lua'\nlua.content = \"{script}\"");
-    let capture = "ngx.location.capture('/inner', { method = ngx.HTTP_POST, body = (' '):rep(8e6) }) ngx.say()";
+    let capture = "ngx.say(ngx.location.capture('/inner', { method = ngx.HTTP_POST, body = (' '):rep(8e6) }).status)";
     let gateway = gated("")
         .route(&route("/after", &format!("ngx.eof() {emit} ngx.sleep(0.001) ngx.log(ngx.ERR, 'ran on')")))
         .route(&(route("/inner", "ngx.sleep(0.001)") + "\nmax_body = '8MiB'"))
@@ -197,7 +199,7 @@ fn with_no_room_left_nothing_that_got_200_is_lost() {
 
     assert_eq!(gateway.get("/after").status, 200);
     wait_until("the script to end", || gateway.logged("ran on") == 1);
-    assert_eq!(gateway.get("/outer").status, 503);
+    gateway.get("/outer").assert_refused(503, "max_buffered");
 }
 
 #[test]

@@ -44,10 +44,10 @@ pub fn capture(call: &mut Call) -> Outcome {
 
     let task = runtime.new_task();
     results.numbers.push(task.id.into());
-    let has_lost_records = Some(scope.context.has_lost_records.get_or_insert_default().clone());
+    let lost_records = Some(scope.context.lost_records.get_or_insert_default().clone());
     let shared = (variables == 2.0).then(|| Rc::new(RefCell::default()));
     let mut context =
-        Context { task: Some(task), has_lost_records, shared_variables: shared.clone(), ..Context::default() };
+        Context { task: Some(task), lost_records, shared_variables: shared.clone(), ..Context::default() };
     context.inherited_identity = scope.identity.clone();
     if variables != 0.0 {
         context.variables = scope.context.variables.clone();
