@@ -2,6 +2,7 @@
 
 use std::mem;
 use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
 
 use hyper::header::{COOKIE, REFERER, USER_AGENT};
 
@@ -14,9 +15,34 @@ use crate::lua::{Outbox, Template};
 use crate::record::{self, Access, Envelope, Fault, Record, Rejection};
 use crate::request::Refusal;
 use crate::tail::Kind;
+use crate::units::KIB;
 
 /// What nginx logs for a client that left.
 const CLIENT_CLOSED: u16 = 499;
+
+/// A commit above this size may wait for room in the journal, for so long.
+const LARGE_COMMIT: usize = 256 * KIB;
+const PATIENCE: Duration = Duration::from_secs(2);
+/// More than a record's own fields take, besides the headers and the path.
+const ENVELOPE: usize = 512;
+
+/// Lets a large batch wait while spilling or a sink makes room for its records.
+pub async fn wait_for_room(exchange: &mut Exchange) {
+    let Exchange { worker, request, batch, .. } = &*exchange;
+    if batch.events.len() < 2 && batch.text.len() < LARGE_COMMIT {
+        return;
+    }
+    let envelope = ENVELOPE + request.header(USER_AGENT).len() + request.header(REFERER).len() + request.path.len();
+    let size = batch.text.len() + batch.repeated_size() + batch.events.len() * envelope;
+    let writer: &_ = &worker.writer;
+    let must_wait = || size > LARGE_COMMIT && matches!(writer.borrow().admit(size), Err(journal::Full::Limit));
+    if must_wait() && exchange.request.hold.resize(exchange.size()).is_ok() {
+        let deadline = Instant::now() + PATIENCE;
+        while must_wait() && Instant::now() < deadline {
+            Box::pin(tokio::time::sleep(Duration::from_millis(5))).await;
+        }
+    }
+}
 
 pub fn run(exchange: &mut Exchange) -> Result<(), Refusal> {
     exchange.is_logged = true;

@@ -68,6 +68,7 @@ async fn live(exchange: &mut Exchange) {
     if let Err(refusal) = contain(async { exchange.complete() }).await {
         exchange.refuse(refusal);
     }
+    log::wait_for_room(exchange).await;
     if let Err(refusal) = contain(async { log::run(exchange) }).await {
         exchange.refuse(refusal);
     }

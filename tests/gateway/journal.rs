@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::json;
 
-use crate::harness::{Config, Load, Peer, Request, Traffic, wait_until};
+use crate::harness::{Config, Load, Peer, Request, Traffic, gzip, wait_until};
 
 fn tiny() -> Config {
     Config::new().journal("memory_limit = '256KiB'\nspill_limit = '64KiB'")
@@ -91,4 +91,17 @@ fn in_an_outage_a_batch_either_finds_room_on_a_retry_or_gets_413_naming_memory_l
     assert_eq!(refusal.status, 413);
     assert!(refusal.text().contains("memory_limit"), "{refusal:?}");
     gateway.assert_refusals("commit_too_large", 1);
+}
+
+#[test]
+fn large_batches_wait_for_room_when_they_come_faster_than_a_sink_takes_them() {
+    let peer = Peer::unix().listening();
+    let config = Config::new().beacon("records_ratio = 100_000").without_record_file();
+    let gateway = config.sink("syslog", &peer.sink()).start();
+    let agent = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/126.0.0.0 Safari/537.36";
+    let batch = Request::batch(gzip(json!(vec![json!({"text": "x".repeat(219)}); 10_000]).to_string()));
+    let batch = batch.header("User-Agent", agent).header("Referer", "x".repeat(900));
+    let mut connection = gateway.connect();
+    assert_eq!([(); 20].map(|()| connection.send(&batch).status), [200; 20]);
+    gateway.assert_metric("events_accepted_total", 200_000);
 }
