@@ -24,7 +24,7 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 
 use hyper::{Response, Version};
 
@@ -34,7 +34,7 @@ pub use settings::Settings as RouteSettings;
 pub use worker::{Site, Worker};
 
 use crate::lua::Context;
-use crate::request::{Account, Link, Refusal, ReplyBody, Request};
+use crate::request::{Link, Rank, Refusal, ReplyBody, Request};
 use exchange::Exchange;
 
 /// nginx's limit.
@@ -99,7 +99,9 @@ async fn produce(exchange: &mut Exchange) -> Result<(), Refusal> {
 /// Pauses while evicted clients have yet to free the memory that others have taken.
 fn in_turn<T>(link: &Link, mut phases: Pin<&mut impl Future<Output = T>>) -> impl Future<Output = T> {
     poll_fn(move |context| {
-        ready!(Account::poll_may_run(link, context));
+        if link.account.buffers.must_pause(Rank::Request) && !link.is_leaving() {
+            return link.account.buffers.pause(Rank::Request, context);
+        }
         phases.as_mut().poll(context)
     })
 }

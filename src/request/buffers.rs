@@ -44,23 +44,40 @@ pub struct Buffers {
     queue: RefCell<BTreeMap<Place, (Rc<Link>, Waker)>>,
     /// The part of `held` that has been evicted, and is freed once its tasks have run.
     leaving: Cell<usize>,
+    leavers: RefCell<Vec<Rc<Link>>>,
     /// What has been taken past the limit since the evicted last had their turn. Too much of it pauses other work.
     overdraft: Cell<usize>,
-    /// Requests go on before sockets are read again, because they already hold memory.
-    paused_requests: RefCell<VecDeque<Waker>>,
-    paused_reads: RefCell<VecDeque<Waker>>,
+    /// The tasks that pause, by `Rank`.
+    paused: [RefCell<VecDeque<Waker>>; 3],
     is_clearing: Cell<bool>,
     evicted: Tally,
 }
 
+/// The order in which paused work goes on.
+#[derive(Clone, Copy)]
+pub enum Rank {
+    /// It already holds memory, and may end.
+    Request,
+    /// It may be a pixel.
+    SmallRead,
+    Read,
+}
+
 type Place = (Instant, *const Account);
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Working,
+    /// In the queue, since this time.
+    Waiting(Instant),
+    Leaving,
+}
 
 /// All that ends with one connection or one HTTP/2 stream.
 pub struct Account {
     pub buffers: Rc<Buffers>,
     bytes: Cell<usize>,
-    /// Present while it is in the queue.
-    since: Cell<Option<Instant>>,
+    state: Cell<State>,
     /// Set until its task has dealt with it.
     pub eviction: Cell<Option<Refusal>>,
 }
@@ -75,16 +92,17 @@ pub struct Hold {
 impl Buffers {
     pub fn new(max_buffered: usize, workers: usize) -> Rc<Self> {
         Rc::new(Self {
-            limit: (max_buffered / workers).max(LEAST_LIMIT),
+            // The allocator rounds sizes up, and leaves gaps.
+            limit: (max_buffered / workers).max(LEAST_LIMIT) / 8 * 7,
             excess: Cell::new(0),
             max_excess: max_buffered / 8,
             held: Cell::new(0),
             waiting: Cell::new(0),
             queue: RefCell::default(),
             leaving: Cell::new(0),
+            leavers: RefCell::default(),
             overdraft: Cell::new(0),
-            paused_requests: RefCell::default(),
-            paused_reads: RefCell::default(),
+            paused: Default::default(),
             is_clearing: Cell::new(false),
             evicted: EVICTED.tally(),
         })
@@ -106,11 +124,9 @@ impl Buffers {
 
     pub fn evict_slowest(self: &Rc<Self>, refusal: Refusal) -> bool {
         let Some((_, (link, waker))) = self.queue.borrow_mut().pop_first() else { return false };
-        let account = &link.account;
-        account.since.set(None);
-        account.eviction.set(Some(refusal));
-        self.waiting.update(|waiting| waiting - account.bytes.get());
-        self.leaving.update(|leaving| leaving + account.bytes.get());
+        link.account.enter(State::Leaving);
+        link.account.eviction.set(Some(refusal));
+        self.leavers.borrow_mut().push(link);
         waker.wake();
         self.start_clearing();
         true
@@ -121,7 +137,7 @@ impl Buffers {
     }
 
     fn staying(&self) -> usize {
-        self.held.get().saturating_sub(self.leaving.get())
+        self.held.get() - self.leaving.get()
     }
 
     /// One that has the worker nearly to itself may pass the limit: its own size limits bound it.
@@ -131,7 +147,7 @@ impl Buffers {
 
     /// Whether a hold of `own` bytes may take `more`, beside all that cannot be evicted.
     fn admits(&self, own: usize, more: usize) -> bool {
-        let working = self.staying().saturating_sub(self.waiting.get());
+        let working = self.staying() - self.waiting.get();
         let share = self.eighths(if own + more <= SMALL_REQUEST { 7 } else { 6 });
         working + more <= share || self.is_alone(own, working)
     }
@@ -175,13 +191,14 @@ impl Buffers {
         self.overdraft.get() > self.limit / 32
     }
 
-    /// Comes before a socket is read. An evicted task frees its memory only when it runs, which may be after
+    /// Asked before work that may take memory. An evicted task frees its own only when it runs, which may be after
     /// thousands of others, so those pause for it.
-    pub fn poll_may_read(&self, context: &Context) -> Poll<()> {
-        if !self.is_overdrawn() && self.paused_requests.borrow().is_empty() {
-            return Poll::Ready(());
-        }
-        self.paused_reads.borrow_mut().push_back(context.waker().clone());
+    pub fn must_pause(&self, rank: Rank) -> bool {
+        self.is_overdrawn() || self.paused[..rank as usize].iter().any(|tasks| !tasks.borrow().is_empty())
+    }
+
+    pub fn pause<T>(&self, rank: Rank, context: &Context) -> Poll<T> {
+        self.paused[rank as usize].borrow_mut().push_back(context.waker().clone());
         Poll::Pending
     }
 
@@ -193,13 +210,15 @@ impl Buffers {
 
     /// Lets the evicted run, and then the paused, a few at a time.
     async fn clear(self: Rc<Self>) {
-        let paused = || [&self.paused_requests, &self.paused_reads].into_iter().find(|all| !all.borrow().is_empty());
-        while self.leaving.get() + self.overdraft.get() > 0 || paused().is_some() {
-            let gone = self.leaving.get();
+        let paused = || self.paused.iter().find(|tasks| !tasks.borrow().is_empty());
+        while self.leavers.borrow().len() + self.overdraft.get() > 0 || paused().is_some() {
+            let leavers = self.leavers.take();
             for _ in 0..TURNS_TO_LEAVE {
                 yield_now().await;
             }
-            self.leaving.update(|leaving| leaving - gone);
+            for link in leavers.iter().filter(|link| link.account.state.get() == State::Leaving) {
+                link.account.enter(State::Working);
+            }
             self.overdraft.set(0);
             self.make_room();
             while !self.is_overdrawn()
@@ -216,13 +235,28 @@ impl Buffers {
 
 impl Account {
     pub fn new(buffers: Rc<Buffers>) -> Self {
-        Self { buffers, bytes: Cell::new(0), since: Cell::new(None), eviction: Cell::new(None) }
+        Self { buffers, bytes: Cell::new(0), state: Cell::new(State::Working), eviction: Cell::new(None) }
+    }
+
+    /// The total that its bytes are part of, beside `held`.
+    fn subtotal(&self) -> Option<&Cell<usize>> {
+        match self.state.get() {
+            State::Working => None,
+            State::Waiting(_) => Some(&self.buffers.waiting),
+            State::Leaving => Some(&self.buffers.leaving),
+        }
+    }
+
+    fn enter(&self, state: State) {
+        self.subtotal().inspect(|total| total.update(|total| total - self.bytes.get()));
+        self.state.set(state);
+        self.subtotal().inspect(|total| total.update(|total| total + self.bytes.get()));
     }
 
     /// It no longer waits for its client.
     pub fn settle(&self) {
-        if let Some(since) = self.since.take() {
-            self.buffers.waiting.update(|waiting| waiting - self.bytes.get());
+        if let State::Waiting(since) = self.state.get() {
+            self.enter(State::Working);
             self.buffers.queue.borrow_mut().remove(&(since, std::ptr::from_ref(self)));
         }
     }
@@ -230,24 +264,13 @@ impl Account {
     /// Puts the link's account in the queue. `waker` is woken if it is evicted.
     pub fn wait(link: &Rc<Link>, since: Instant, waker: &Waker) {
         let (account, buffers) = (&link.account, &link.account.buffers);
-        if account.since.get() == Some(since) || account.eviction.get().is_some() {
+        if account.state.get() == State::Waiting(since) || account.eviction.get().is_some() {
             return;
         }
         account.settle();
-        account.since.set(Some(since));
-        buffers.waiting.update(|waiting| waiting + account.bytes.get());
+        account.enter(State::Waiting(since));
         buffers.queue.borrow_mut().insert((since, std::ptr::from_ref(account)), (link.clone(), waker.clone()));
         buffers.make_room();
-    }
-
-    /// As `poll_may_read`, before a request's phases go on. One that is to free its memory does not pause.
-    pub fn poll_may_run(link: &Link, context: &Context) -> Poll<()> {
-        let buffers = &link.account.buffers;
-        if !buffers.is_overdrawn() || link.is_leaving() {
-            return Poll::Ready(());
-        }
-        buffers.paused_requests.borrow_mut().push_back(context.waker().clone());
-        Poll::Pending
     }
 }
 
@@ -304,9 +327,7 @@ impl Hold {
         adjust(&buffers.held);
         if let Some(account) = self.link.as_ref().map(|link| &link.account) {
             adjust(&account.bytes);
-            if account.since.get().is_some() {
-                adjust(&buffers.waiting);
-            }
+            account.subtotal().inspect(|total| adjust(total));
         }
         if bytes > old && buffers.held.get() > buffers.limit {
             buffers.overdraw(bytes - old);

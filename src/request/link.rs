@@ -76,7 +76,8 @@ impl Link {
         self.connection.as_ref().unwrap_or(self)
     }
 
-    pub(super) fn is_leaving(&self) -> bool {
+    /// Its request is about to end and free its memory.
+    pub fn is_leaving(&self) -> bool {
         self.account.eviction.get().is_some() || self.connection.as_deref().unwrap_or(self).is_closed.get()
     }
 

@@ -26,7 +26,7 @@ use jiff::Timestamp;
 use uuid::Uuid;
 
 pub use body::{Body, BodyLimits};
-pub use buffers::{Account, Buffers, Hold};
+pub use buffers::{Account, Buffers, Hold, Rank};
 pub use client::{FORWARDED_FOR, Proxies};
 pub use host_name::HostName;
 pub use link::{Activity, Backlog, Link};

@@ -42,7 +42,7 @@ pub struct Watch {
     pub is_about_to_write: Cell<bool>,
     /// HTTP/2 requests whose replies have no head yet.
     pub unanswered: Cell<usize>,
-    /// A request has arrived, and reading it is paused.
+    /// A small request has arrived, and reading it is paused.
     pub has_paused_request: Cell<bool>,
     /// hyper has no buffers for it that it could give up.
     pub is_parked: Cell<bool>,
@@ -188,6 +188,10 @@ impl Connections {
 
     /// Closes whichever has waited longest for its client: an idle connection, a reply or an upload.
     pub fn evict_one(&self, buffers: &Rc<Buffers>) -> bool {
+        // All that wait are then in the queue already.
+        if buffers.is_filling() && buffers.evict_slowest(Refusal::ConnectionsFull) {
+            return true;
+        }
         let watches = self.watches.borrow();
         let is_staying =
             |watch: &&Rc<Watch>| watch.order.get() != Some(Order::Close) && watch.link.account.eviction.get().is_none();

@@ -72,7 +72,9 @@ fn fit_file_limit(mut settings: Settings) -> Settings {
     limit.current = limit.maximum;
     let _ = setrlimit(Resource::Nofile, limit);
     let files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    let room = files.saturating_sub(OTHER_FILES + 8 * settings.workers as u64).max(files / 2) as usize;
+    let room = files
+        .saturating_sub(OTHER_FILES + ((8 + worker::EXTRA_SOCKETS) * settings.workers) as u64)
+        .max(files / 2) as usize;
     if room < settings.max_connections {
         tracing::warn!("only {files} files may be open (ulimit -n), so max_connections is lowered to {room}");
         settings.max_connections = room;

@@ -15,7 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use super::connections::Watch;
 use super::frames::Frames;
 use super::stream::Stream;
-use crate::request::{Activity, Hold, Refusal};
+use crate::request::{Activity, Hold, Rank, Refusal};
 use crate::units::KIB;
 
 /// What hyper keeps beside its read buffer: a write buffer and a spare map of headers.
@@ -24,6 +24,9 @@ const HTTP1: usize = 10 * KIB;
 const HTTP2: usize = 32 * KIB;
 /// What rustls takes of a reply before it waits for the socket.
 const TLS_UNSENT: usize = 64 * KIB;
+
+/// Less input than this may be a pixel, and is read first after a pause.
+const SMALL_INPUT: usize = 2 * KIB;
 
 pub struct Socket {
     pub stream: Stream,
@@ -64,14 +67,21 @@ impl Socket {
 
     pub fn poll_may_read(&mut self, context: &Context) -> Poll<()> {
         let Self { watch, stream, .. } = self;
-        let turn = watch.link.account.buffers.poll_may_read(context);
-        watch.has_paused_request.set(
-            turn.is_pending()
-                && !watch.is_multiplexed.get()
-                && matches!(watch.link.activity().0, Activity::New | Activity::Idle)
-                && SockRef::from(&*stream.tcp()).peek(&mut [MaybeUninit::uninit()]).is_ok_and(|length| length > 0),
-        );
-        turn
+        let buffers = &watch.link.account.buffers;
+        watch.has_paused_request.set(false);
+        if !buffers.must_pause(Rank::Read) {
+            return Poll::Ready(());
+        }
+        let input = SockRef::from(&*stream.tcp()).peek(&mut [MaybeUninit::uninit(); SMALL_INPUT]);
+        if !input.is_ok_and(|length| length < SMALL_INPUT) {
+            return buffers.pause(Rank::Read, context);
+        }
+        if !buffers.must_pause(Rank::SmallRead) {
+            return Poll::Ready(());
+        }
+        let is_between_requests = matches!(watch.link.activity().0, Activity::New | Activity::Idle);
+        watch.has_paused_request.set(is_between_requests && !watch.is_multiplexed.get());
+        buffers.pause(Rank::SmallRead, context)
     }
 
     fn poll_frames(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {

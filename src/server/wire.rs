@@ -3,12 +3,12 @@
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::request::{Buffers, Hold, Link};
+use crate::request::{Buffers, Hold, Link, Rank};
 use crate::units::KIB;
 
 /// A session's keys and state, and the first 4 KiB of its buffer.
@@ -41,8 +41,8 @@ impl Wire {
 impl AsyncRead for Wire {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         let (wire, start) = (&mut *self, buffer.filled().len());
-        if let Some(buffers) = &wire.buffers {
-            ready!(buffers.poll_may_read(context));
+        if let Some(buffers) = wire.buffers.as_ref().filter(|buffers| buffers.must_pause(Rank::SmallRead)) {
+            return buffers.pause(Rank::SmallRead, context);
         }
         let read = Pin::new(&mut wire.tcp).poll_read(context, buffer);
         wire.undecrypted += buffer.filled().len() - start;

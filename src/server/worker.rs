@@ -28,6 +28,10 @@ const BUFFERED: Metric = Metric::new("buffered_bytes", "Memory that counts again
 const SWEEP_INTERVAL: Duration = Duration::from_millis(100);
 const LEAST_FOR_TIMERS: Duration = Duration::from_secs(1);
 const HANDOVER_QUEUE: usize = 256;
+/// Evicted connections that may still be open when more are admitted.
+const MAX_CLOSING: usize = 32;
+/// The sockets that a worker may have beyond its share of `max_connections`.
+pub const EXTRA_SOCKETS: usize = HANDOVER_QUEUE + MAX_CLOSING;
 
 pub struct Arrival {
     pub stream: TcpStream,
@@ -102,7 +106,13 @@ impl Host {
             tokio::select! {
                 _ = seconds.tick(), if lua.is_some() => lua.iter().for_each(|lua| lua.tick()),
                 arrival = arrivals.recv() => match arrival {
-                    Some(arrival) => self.admit(arrival),
+                    Some(arrival) => {
+                        self.admit(arrival);
+                        if self.connections.len() >= self.capacity() + MAX_CLOSING {
+                            // A new task runs after all that have been woken.
+                            let _ = spawn_local(async {}).await;
+                        }
+                    }
                     None => break,
                 },
                 _ = sweeps.tick() => self.sweep(None),

@@ -12,7 +12,7 @@ use crate::https::{self, BATCH, HEADERS, PREFACE, SETTINGS, frame};
 const MIB: usize = 1 << 20;
 const BUDGET: usize = 16 * MIB;
 /// For the allocator, the journal, Lua's heap, and code that runs for the first time.
-const MARGIN: usize = 32 * MIB;
+const MARGIN: usize = 48 * MIB;
 const EVICTED: &str = "buffers_evicted_total";
 const REFUSED: &str = "requests_refused_total{reason=\"buffers_full\"}";
 const END_STREAM: u8 = 1;
