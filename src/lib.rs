@@ -13,7 +13,12 @@ mod server;
 
 mod pipeline;
 
+mod content;
 mod lua;
+
+mod intake;
+
+mod variables;
 
 mod beacon;
 mod php;
@@ -23,21 +28,19 @@ mod journal;
 mod record;
 mod request;
 
-mod account;
-mod channel;
 mod logging;
-mod metrics;
-mod scheduling;
 mod tail;
+
+mod metrics;
+mod os;
 mod units;
-mod unread;
 
 pub use cli::main;
 
 /// What `benches/micro` times. It is not an API.
 #[doc(hidden)]
 pub mod benchmarks {
-    pub use crate::beacon::{Batch, Input, Limits, decode};
-    pub use crate::journal::{Cursor, Journal, Parting, Progress, Settings, Subscription, Writer, entry_size};
+    pub use crate::beacon::{Batch, Input, Keys, Limits, dialect::NATIVE};
+    pub use crate::journal::{Cursor, Journal, Progress, Settings, Shutdown, Subscription, Writer, entry_size};
     pub use crate::record::{Envelope, Frame};
 }

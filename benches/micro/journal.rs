@@ -3,7 +3,7 @@
 use std::hint::black_box;
 use std::time::{Duration, Instant};
 
-use beacongate::benchmarks::{Cursor, Journal, Parting, Progress, Settings, Subscription, Writer, entry_size};
+use beacongate::benchmarks::{Cursor, Journal, Progress, Settings, Shutdown, Subscription, Writer, entry_size};
 use criterion::{Criterion, Throughput};
 
 use crate::records;
@@ -53,7 +53,7 @@ fn with_stream(run: impl FnOnce(&mut Stream)) {
     let mut stream = Stream { writer: writers.remove(0), cursor, record: records::of_a_pixel() };
     run(&mut stream);
     stream.writer.seal();
-    journal.close(Parting::Handover).unwrap();
+    journal.close(Shutdown::Handover).unwrap();
 }
 
 impl Stream {

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use beacongate::benchmarks::{Batch, Input, Limits, decode};
+use beacongate::benchmarks::{Batch, Input, Keys, Limits, NATIVE};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -38,7 +38,8 @@ impl Beacon {
     }
 
     pub fn decode(&self) -> Batch {
-        decode(Input { query: self.query.as_bytes(), body: &self.body, deflate: false }, LIMITS).unwrap()
+        let input = Input { query: self.query.as_bytes(), body: &self.body, deflate: false };
+        NATIVE.decode(input, LIMITS, &mut Keys::default(), &Keys::default()).unwrap().batch
     }
 
     /// A sample that was rejected would time the wrong path.

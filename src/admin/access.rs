@@ -3,14 +3,13 @@
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hyper::header::{AUTHORIZATION, HOST};
+use hyper::header::HOST;
 use hyper::http::uri::Authority;
 use hyper::{HeaderMap, StatusCode};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
+use crate::request::authorization;
 use crate::units::{self, Invalid};
 
 #[derive(Default, Deserialize)]
@@ -48,12 +47,7 @@ impl Settings {
 
 /// Browsers ask their user for a Basic password, and programs send a bearer token.
 fn offered_token(headers: &HeaderMap) -> Option<Vec<u8>> {
-    let (scheme, credentials) = headers.get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-    if scheme.eq_ignore_ascii_case("bearer") {
-        return Some(credentials.trim().into());
-    }
-    let mut pair = BASE64_STANDARD.decode(credentials.trim()).ok()?;
-    Some(pair.split_off(memchr::memchr(b':', &pair)? + 1))
+    authorization::bearer_token(headers).or_else(|| authorization::basic(headers).map(|(_, password)| password))
 }
 
 /// A web page can point its own name at 127.0.0.1, and so read this listener, but it cannot change `Host`.

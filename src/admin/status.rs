@@ -45,13 +45,17 @@ impl Monitor {
         let readiness = self.measure();
         let mut status = json!({"sinks": {}, "pools": {}});
         for (metric, series) in metrics::read() {
-            for ((label, name), value) in series {
-                *match label {
-                    "" => &mut status[metric.name],
-                    "sink" => &mut status["sinks"][name][metric.name.trim_start_matches("sink_")],
-                    "pool" => &mut status["pools"][name][metric.name.trim_start_matches("php_")],
-                    _ => &mut status[metric.name][name],
-                } = value.into();
+            for (labels, value) in series {
+                let (place, rest) = match &labels[..] {
+                    [("sink", name), rest @ ..] => {
+                        (&mut status["sinks"][name][metric.name.trim_start_matches("sink_")], rest)
+                    }
+                    [("pool", name), rest @ ..] => {
+                        (&mut status["pools"][name][metric.name.trim_start_matches("php_")], rest)
+                    }
+                    rest => (&mut status[metric.name], rest),
+                };
+                *rest.iter().fold(place, |place, (_, name)| &mut place[name]) = value.into();
             }
         }
         for (key, value) in [

@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde::de::value::{Error, StrDeserializer};
 
 use super::{Response, TEXT, whole};
-use crate::beacon::percent;
+use crate::request::{form, percent};
 use crate::tail::{Filter, Kind, View};
 
 /// An empty line this often shows whether the viewer is still there.
@@ -31,15 +31,15 @@ pub fn answer(query: &str) -> Response {
 
 fn parse(query: &str) -> Result<(Filter, usize), String> {
     let (mut filter, mut recent) = (Filter::default(), 0);
-    for (name, value) in query.split('&').filter_map(|field| field.split_once('=')) {
-        let value = String::from_utf8_lossy(&percent::decode(value.as_bytes())).into_owned();
+    for (name, value) in form::fields(query.as_bytes()) {
+        let value = String::from_utf8_lossy(&percent::decode(value)).into_owned();
         match name {
-            "kind" => filter
+            b"kind" => filter
                 .kinds
                 .push(Kind::deserialize(StrDeserializer::<Error>::new(&value)).map_err(|e| format!("kind: {e}"))?),
-            "topic" => filter.topics.push(value),
-            "text" => filter.text = value,
-            "recent" => recent = value.parse().map_err(|error| format!("recent: {error}"))?,
+            b"topic" => filter.topics.push(value),
+            b"text" => filter.text = value,
+            b"recent" => recent = value.parse().map_err(|error| format!("recent: {error}"))?,
             _ => return Err("the parameters are kind, topic, text and recent".into()),
         }
     }

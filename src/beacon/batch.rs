@@ -1,9 +1,7 @@
 //! A request's events, as ranges in one buffer. They stay editable until the log phase commits them.
 
-use std::borrow::Cow;
 use std::ops::Range;
 
-use super::fields::field_text;
 use crate::record::{Content, Record, Rejection, Topic};
 
 #[derive(Default)]
@@ -30,13 +28,6 @@ pub struct Event {
     pub extra: Box<str>,
     /// A script has dropped it, or its line has been written in the route's `format`.
     pub is_dropped: bool,
-}
-
-impl Event {
-    /// A field of the event, or else of what its batch has in common. `text` is the batch's.
-    pub fn field<'a>(&self, text: &'a [u8], name: &str) -> Option<Cow<'a, str>> {
-        field_text(&text[self.json.clone()], name).or_else(|| field_text(&text[self.common.clone()], name))
-    }
 }
 
 impl From<Rejection> for Event {

@@ -1,110 +1,78 @@
-//! Looks up and removes fields of an object that the scanner has already validated and compacted.
+//! Looks up what an event says of itself, such as its visitor, by a table of where each field is.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::scan::plain_length;
+use super::paths::{self, Paths};
+use super::{Batch, Event};
 
-/// An object's keys and values, as JSON.
-fn members(object: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let mut rest = object.strip_prefix(b"{").unwrap_or_default();
-    std::iter::from_fn(move || {
-        let (key, after_key) = rest.split_at(rest.starts_with(b"\"").then(|| value_length(rest))?);
-        let (value, after_value) = after_key[1..].split_at(value_length(&after_key[1..]));
-        rest = &after_value[1..];
-        Some((key, value))
-    })
+#[derive(Clone, Copy, PartialEq)]
+pub enum Field {
+    Visitor,
+    /// The value by which a route's `topic_map` chooses.
+    Topic,
 }
 
-/// A top-level field's JSON.
-pub fn field<'a>(object: &'a [u8], name: &str) -> Option<&'a [u8]> {
-    members(object).find(|(key, _)| text(key).is_some_and(|key| key == name)).map(|(_, value)| value)
+/// For each field, the paths that may hold it, the best first. Each is tried in the event, and then in `common`.
+pub type Table = &'static [(Field, &'static [&'static str])];
+
+/// A table, ready for use.
+#[derive(Default)]
+pub struct Fields {
+    paths: Paths,
+    places: Vec<(Field, usize)>,
 }
 
-/// A top-level field as text: a string's characters, or a number or boolean as written.
-pub fn field_text<'a>(object: &'a [u8], name: &str) -> Option<Cow<'a, str>> {
-    text(field(object, name)?)
+/// The values of one event and of its `common`, by the number of their path.
+pub struct Found<'a> {
+    fields: &'a Fields,
+    json: &'a [u8],
+    values: [Vec<Range<usize>>; 2],
 }
 
-/// Shrinks the object at `place` by the fields that `take` returns true for, given their name and their JSON.
-/// With `within`, they are fields of the object that has that name.
-pub fn remove(
-    json: &mut [u8],
-    place: &mut Range<usize>,
-    within: Option<&str>,
-    mut take: impl FnMut(&str, &[u8]) -> bool,
-) {
-    let mut rest = Vec::with_capacity(place.len());
-    copy_without(&json[place.clone()], within, &mut take, &mut rest);
-    place.end = place.start + rest.len();
-    json[place.clone()].copy_from_slice(&rest);
-}
-
-fn copy_without(object: &[u8], within: Option<&str>, take: &mut impl FnMut(&str, &[u8]) -> bool, out: &mut Vec<u8>) {
-    if !object.starts_with(b"{") {
-        return out.extend_from_slice(object);
-    }
-    out.push(b'{');
-    for (key, value) in members(object) {
-        let name = text(key).unwrap_or_default();
-        if within.is_none() && take(&name, value) {
-            continue;
+impl Fields {
+    /// `own` has a route's member names, which take the place of the table's paths for their fields.
+    pub fn new(table: Table, own: &[(Field, &str)]) -> Self {
+        let mut fields = Self::default();
+        for &(field, paths) in table.iter().filter(|(field, _)| own.iter().all(|(other, _)| other != field)) {
+            fields.places.extend(paths.iter().map(|path| (field, fields.paths.add(path.split('.')))));
         }
-        out.extend_from_slice(key);
-        out.push(b':');
-        if within == Some(&name) {
-            copy_without(value, None, take, out)
-        } else {
-            out.extend_from_slice(value)
+        fields.places.extend(own.iter().map(|&(field, name)| (field, fields.paths.add([name]))));
+        fields
+    }
+
+    /// Visits each event with its fields, which are all found in one pass over it.
+    pub fn each(&self, Batch { text, events, .. }: &mut Batch, mut visit: impl FnMut(&mut Event, &Found)) {
+        if self.places.is_empty() {
+            return;
         }
-        out.push(b',');
-    }
-    out.pop_if(|last| *last == b',');
-    out.push(b'}');
-}
-
-/// A value as text, unless it is an object, an array or null.
-pub fn text(value: &[u8]) -> Option<Cow<'_, str>> {
-    match value {
-        [b'{' | b'[' | b'n', ..] => None,
-        [b'"', ..] if value.contains(&b'\\') => serde_json::from_slice(value).ok().map(Cow::Owned),
-        [b'"', plain @ .., b'"'] | plain => str::from_utf8(plain).ok().map(Cow::Borrowed),
-    }
-}
-
-/// The length of the value or key that `json` starts with.
-fn value_length(json: &[u8]) -> usize {
-    let (mut at, mut depth) = (0, 0);
-    loop {
-        match json[at] {
-            b',' | b':' | b'}' | b']' if depth == 0 => return at,
-            b'{' | b'[' => depth += 1,
-            b'}' | b']' => depth -= 1,
-            b'"' => loop {
-                at += 1 + plain_length(&json[at + 1..]);
-                if json[at] == b'"' {
-                    break;
-                }
-                at += 1;
-            },
-            _ => {}
+        let mut found = Found { fields: self, json: text, values: Default::default() };
+        for group in events.chunk_by_mut(|a, b| a.common == b.common) {
+            found.search(1, &group[0].common);
+            for event in group {
+                found.search(0, &event.json);
+                visit(event, &found);
+            }
         }
-        at += 1;
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Found<'_> {
+    fn search(&mut self, side: usize, object: &Range<usize>) {
+        let values = &mut self.values[side];
+        values.clear();
+        values.resize(self.fields.paths.len(), 0..0);
+        self.fields.paths.find(self.json, object, |number, member| {
+            if values[number].is_empty() {
+                values[number] = member.value;
+            }
+        });
+    }
 
-    #[test]
-    fn only_top_level_fields_are_found() {
-        let object = br#"{"a":{"id":"inner","b":["}\"",{}]},"n":1.10,"\u0069d":"caf\u00e9","t":true,"z":null}"#;
-        let found = |name| field_text(object, name).map(Cow::into_owned);
-        assert_eq!(found("id").as_deref(), Some("café"));
-        assert_eq!(found("n").as_deref(), Some("1.10"));
-        assert_eq!(found("t").as_deref(), Some("true"));
-        assert_eq!([found("a"), found("b"), found("z")], [None, None, None]);
-        assert_eq!([field_text(b"{}", "a"), field_text(b"", "a")], [None, None]);
+    /// Each string, number or boolean that may be the field, the best first.
+    pub fn texts(&self, field: Field) -> impl Iterator<Item = Cow<'_, str>> {
+        let numbers = self.fields.places.iter().filter(move |(each, _)| *each == field).map(|(_, number)| *number);
+        let values = numbers.flat_map(|number| self.values.iter().map(move |side| side[number].clone()));
+        values.filter_map(|value| paths::text(&self.json[value]))
     }
 }

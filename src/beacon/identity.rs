@@ -104,23 +104,31 @@ pub enum Mode {
 pub struct Id {
     bytes: [u8; MAX_ID],
     length: u8,
-    pub is_new: bool,
+    origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Origin {
+    Cookie,
+    /// Made for this request.
+    New,
+    /// Worked out from the request, and so not known to be new.
+    Derived,
 }
 
 impl Default for Id {
     fn default() -> Self {
-        Self { bytes: [0; MAX_ID], length: 0, is_new: false }
+        Self { bytes: [0; MAX_ID], length: 0, origin: Origin::Cookie }
     }
 }
 
 impl Id {
     fn new() -> Self {
-        Self { is_new: true, ..Self::derived(uuid::Builder::from_random_bytes(rand::random()).into_uuid()) }
+        Self { origin: Origin::New, ..Self::derived(uuid::Builder::from_random_bytes(rand::random()).into_uuid()) }
     }
 
-    /// An id that was worked out, and so is not known to be new.
     pub fn derived(uuid: uuid::Uuid) -> Self {
-        let mut id = Self { length: 36, ..Self::default() };
+        let mut id = Self { length: 36, origin: Origin::Derived, ..Self::default() };
         uuid.hyphenated().encode_lower(&mut id.bytes);
         id
     }
@@ -145,13 +153,14 @@ impl Id {
 
     /// Whether the id was made for this request. `None` if there is no id.
     pub fn novelty(&self) -> Option<bool> {
-        (self.length > 0).then_some(self.is_new)
+        (self.length > 0).then_some(self.origin == Origin::New)
     }
 }
 
-/// What page scripts write when they have no id. Taken as one, it would merge strangers.
+/// What page scripts write when they have no id, and PostHog's SDK in its cookieless mode. Taken for an id, it would
+/// merge strangers.
 pub fn is_placeholder(id: &[u8]) -> bool {
-    matches!(id, b"" | b"undefined" | b"null")
+    matches!(id, b"" | b"undefined" | b"null" | b"$posthog_cookieless")
 }
 
 #[derive(Clone, Default)]
@@ -163,6 +172,12 @@ pub struct Identity {
     /// The events name their visitor. A cookie with a random id would displace that name in later requests.
     pub is_named: bool,
     pub consent: Consent,
+}
+
+impl Identity {
+    pub fn has_visitor_cookie(&self) -> bool {
+        self.visitor.length > 0 && self.visitor.origin == Origin::Cookie
+    }
 }
 
 /// Reads and writes the identity cookies for one worker.
@@ -216,7 +231,7 @@ impl Cookies {
     /// Slides the session, and renews the visitor when a session starts.
     pub fn set(&self, identity: &Identity, now: Timestamp, headers: &mut HeaderMap) {
         let Identity { visitor, session, .. } = identity;
-        if visitor.length > 0 && !identity.is_named && (visitor.is_new || session.is_new) {
+        if visitor.length > 0 && !identity.is_named && [visitor.origin, session.origin].contains(&Origin::New) {
             self.append(&self.settings.visitor_cookie, visitor, self.settings.visitor_lifetime.as_secs(), headers);
         }
         if session.length > 0 {

@@ -6,19 +6,20 @@ mod decode;
 pub mod dialect;
 mod document;
 mod fields;
-mod form;
 pub mod identity;
 mod inflate;
-pub mod percent;
+mod keys;
+mod params;
+mod paths;
+mod payload;
 pub mod privacy;
 #[cfg(test)]
 mod properties;
-mod redirect;
 mod scan;
-pub mod tracker;
 
 pub use batch::{Batch, Event};
-pub use decode::{Input, Limits, decode, params_only};
+pub use decode::{Decoded, Input, Limits, StandIn, params_only};
+pub use fields::{Field, Fields};
 pub use inflate::likely_size;
-pub use redirect::Redirect;
+pub use keys::{HIDDEN, Keys};
 pub use scan::{code_unit, plain_length};

@@ -11,6 +11,7 @@ use serde_json::{Map, Value, json};
 
 use super::*;
 use crate::record::{Envelope, Frame};
+use crate::request::percent;
 
 const LIMITS: Limits = Limits { max_inflated: 1 << 20, max_events: 100, max_depth: 20 };
 
@@ -72,7 +73,9 @@ fn encode(events: &[Value], [shape, layout, wrapping, compression]: [u8; 4]) -> 
 
 /// The records of a request whose every header holds `header`, or `None` if it is refused.
 fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let batch = decode(Input { query, body, deflate: true }, LIMITS).ok()?;
+    let batch =
+        dialect::NATIVE.decode(Input { query, body, deflate: true }, LIMITS, &mut Keys::default(), &Keys::default());
+    let batch = batch.ok()?.batch;
     let mut frame = Frame::default();
     frame.set(&Envelope {
         request_id: uuid::Uuid::nil(),
@@ -105,41 +108,11 @@ fn events_of(query: &[u8], body: &[u8]) -> Vec<Value> {
 
 /// Random bytes seldom get past the first check, so most cases are strung together from fragments that do.
 fn hostile() -> impl Strategy<Value = Vec<u8>> {
+    #[rustfmt::skip]
     const FRAGMENTS: &[&str] = &[
-        "{",
-        "}",
-        "[",
-        "]",
-        ":",
-        ",",
-        "\"",
-        "\\",
-        "\"list\":[",
-        "{\"a\":",
-        "\"x\"",
-        "\\ud83d",
-        "\\ude00",
-        "\\u00",
-        "NaN",
-        "-",
-        "Infinity",
-        "1",
-        "0",
-        ".",
-        "e",
-        "null",
-        " ",
-        "\n",
-        "%",
-        "%22",
-        "%7B",
-        "%ff",
-        "+",
-        "&",
-        "d=",
-        "=",
-        "é",
-        "\0",
+        "{", "}", "[", "]", ":", ",", "\"", "\\", "\"list\":[", "{\"a\":", "\"x\"", "\\ud83d", "\\ude00", "\\u00",
+        "NaN", "-", "Infinity", "1", "0", ".", "e", "null", " ", "\n", "%", "%22", "%7B", "%ff", "+", "&", "d=", "=",
+        "é", "\0",
     ];
     let fragments =
         prop::collection::vec(prop::sample::select(FRAGMENTS), 0..14).prop_map(|all| all.concat().into_bytes());

@@ -82,7 +82,7 @@ pub fn main() -> ExitCode {
         Command::Serve(Serve { config }) => crate::master::run(config.as_deref()),
         Command::Server => server::run(),
         Command::Warden { .. } => crate::php::warden::run(),
-        Command::Opener => crate::php::opener::run(),
+        Command::Opener => crate::os::opener::run(),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;

@@ -10,7 +10,7 @@ use clap::Args;
 
 use crate::admin;
 use crate::config::{Config, Source};
-use crate::metrics::printable;
+use crate::logging::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -8,11 +8,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 
 use crate::admin::Admin;
-use crate::channel::Channel;
 use crate::config::{Config, Source};
-use crate::journal::{Journal, Parting};
+use crate::journal::{Journal, Shutdown};
 use crate::master::control::{FromServer, Handover, Home, Listen, Needs};
 use crate::master::{Signal, Signals};
+use crate::os::Channel;
 use crate::php::Owner;
 use crate::server::Server;
 use crate::sink::{self, Deadline, Deliveries};
@@ -45,8 +45,8 @@ pub async fn run() -> anyhow::Result<()> {
         Err(error) => return control.send(&FromServer::Failed(format!("{error:#}"))).await.map_err(|_| error),
     };
     let _ = control.send(&FromServer::Ready).await;
-    let parting = running.serve(&mut control, &mut signals).await?;
-    running.stop(parting, &mut signals).await
+    let shutdown = running.serve(&mut control, &mut signals).await?;
+    running.stop(shutdown, &mut signals).await
 }
 
 async fn start(control: &mut Channel) -> anyhow::Result<Running> {
@@ -59,10 +59,10 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
         .iter()
         .flat_map(|&(all, is_admin, is_tls)| all.iter().map(move |&address| Listen { address, is_admin, is_tls }));
     let listens: Vec<_> = listens.collect();
-    let (account, drain_timeout) = (config.account, config.server.drain_timeout);
+    let (credentials, drain_timeout) = (config.credentials, config.server.drain_timeout);
     let stop_delay = config.admin.stop_delay;
     let folders = vec![config.journal.memory_dir.clone(), config.journal.spill_dir.clone()];
-    let home = Home { folders, user: account.user, group: account.group };
+    let home = Home { folders, user: credentials.user, group: credentials.group };
     let needs = Needs {
         listeners: listens.clone(),
         backlog: config.server.backlog,
@@ -79,7 +79,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     for pool in config.pools.iter().copied() {
         pools.push(Owner::start(pool).await?);
     }
-    account.assume()?;
+    credentials.assume()?;
 
     let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
     let (journal, writers) = Journal::open(config.journal.clone(), config.server.workers, subscriptions)
@@ -97,19 +97,19 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     }
     let admin = Admin::start(config.admin, for_admin, &config.pools, journal.health())?;
     // This thread accepts connections from here on.
-    crate::scheduling::never_preempt();
+    crate::os::never_preempt();
     Ok(Running { server, admin, pools, journal, deliveries, drain_timeout, stop_delay })
 }
 
 impl Running {
-    async fn serve(&mut self, control: &mut Channel, signals: &mut Signals) -> anyhow::Result<Parting> {
+    async fn serve(&mut self, control: &mut Channel, signals: &mut Signals) -> anyhow::Result<Shutdown> {
         let mut order = std::pin::pin!(control.receive::<Handover>());
         loop {
             tokio::select! {
                 // If the master has died, nobody would stop this server later.
-                order = &mut order => return Ok(if order.is_ok() { Parting::Handover } else { Parting::Stop }),
+                order = &mut order => return Ok(if order.is_ok() { Shutdown::Handover } else { Shutdown::Stop }),
                 signal = signals.next() => match signal {
-                    Signal::Stop => return Ok(Parting::Stop),
+                    Signal::Stop => return Ok(Shutdown::Stop),
                     Signal::Reopen => sink::reopen_files(),
                     Signal::Reload => {}
                 },
@@ -118,7 +118,7 @@ impl Running {
                     self.deliveries.check_health();
                     if self.journal.is_deleted() {
                         tracing::error!("journal.memory_dir has been deleted; moving its records to disk, to start anew");
-                        return Ok(Parting::Stop);
+                        return Ok(Shutdown::Stop);
                     }
                     // A new process mends this, where carrying on would fill the journal in silence.
                     let has_lost_a_thread =
@@ -130,9 +130,9 @@ impl Running {
         }
     }
 
-    async fn stop(self, mut parting: Parting, signals: &mut Signals) -> anyhow::Result<()> {
+    async fn stop(self, mut shutdown: Shutdown, signals: &mut Signals) -> anyhow::Result<()> {
         let Self { server, admin, pools, journal, mut deliveries, drain_timeout, stop_delay } = self;
-        if matches!(parting, Parting::Stop) {
+        if matches!(shutdown, Shutdown::Stop) {
             admin.announce_stop();
             tokio::time::sleep(stop_delay).await;
         }
@@ -145,20 +145,20 @@ impl Running {
 
         journal.new_cursors().for_each(|cursor| drop(deliveries.deliver(cursor)));
         let stop_waiting = drained_by.max(Instant::now() + LEAST_FOR_SINKS);
-        let stop_sending = match parting {
-            Parting::Handover => Instant::now() + HANDOVER_SENDING,
+        let stop_sending = match shutdown {
+            Shutdown::Handover => Instant::now() + HANDOVER_SENDING,
             // What is sent but not confirmed by the end would be sent again by the next run.
-            Parting::Stop => stop_waiting - Duration::from_secs(3),
+            Shutdown::Stop => stop_waiting - Duration::from_secs(3),
         };
         deliveries.stop(Deadline { stop_sending, stop_waiting });
         loop {
             tokio::select! {
                 biased;
-                () = signals.stop() => parting = Parting::Stop,
+                () = signals.stop() => shutdown = Shutdown::Stop,
                 () = tokio::time::sleep(Duration::from_millis(10)) => {}
             }
             if deliveries.all_have_stopped() || Instant::now() >= stop_waiting {
-                return journal.close(parting);
+                return journal.close(shutdown);
             }
         }
     }

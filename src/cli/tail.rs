@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::remote::{self, print};
-use crate::metrics::printable;
+use crate::logging::printable;
 use crate::tail::{Item, Kind};
 
 #[derive(Args)]

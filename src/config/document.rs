@@ -6,7 +6,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::Source;
-use crate::units::Invalid;
+use crate::units::{self, Invalid};
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
@@ -43,11 +43,8 @@ impl<'a> Document<'a> {
         if let DeValue::Table(table) = value.get_mut() {
             without.iter().for_each(|name| drop(table.remove(*name)));
         }
-        serde_path_to_error::deserialize(value.into_deserializer()).map_err(|error| {
-            let path = error.path().to_string();
-            let invalid = Invalid::new(path.trim_start_matches('.'), error.inner().message());
-            if key.is_empty() { invalid } else { invalid.under(key) }
-        })
+        units::read(value.into_deserializer())
+            .map_err(|invalid| if key.is_empty() { invalid } else { invalid.under(key) })
     }
 
     pub fn explain(&self, Invalid { key, message }: &Invalid) -> anyhow::Error {

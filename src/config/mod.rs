@@ -13,8 +13,8 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 pub use source::Source;
 
-use crate::account::Account;
 use crate::beacon::{identity, privacy};
+use crate::os::Credentials;
 use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::record::Topic;
 use crate::request::Proxies;
@@ -23,7 +23,7 @@ use crate::{admin, journal, logging, lua, php, server, sink};
 use document::Document;
 
 pub struct Config {
-    pub account: Account,
+    pub credentials: Credentials,
     pub server: server::Settings,
     pub admin: admin::Settings,
     pub log: logging::Settings,
@@ -75,10 +75,10 @@ impl Config {
         admin.validate().map_err(|invalid| invalid.under("admin"))?;
         identity.validate().map_err(|invalid| invalid.under("identity"))?;
 
-        let account = Account::current()
+        let credentials = Credentials::current()
             .with(server.user.as_deref(), server.group.as_deref())
             .map_err(|invalid| invalid.under("server"))?;
-        let own_name = default_folders::name(source, account.user);
+        let own_name = default_folders::name(source, credentials.user);
         for (path, default_parent) in
             [&mut journal.memory_dir, &mut journal.spill_dir].into_iter().zip(default_folders::PARENTS)
         {
@@ -94,7 +94,7 @@ impl Config {
         for (name, written) in php {
             let key = format!("php.{name}");
             check_name(&key, &name)?;
-            let settings = written.resolve(&name, &folder, &account).map_err(|invalid| invalid.under(&key))?;
+            let settings = written.resolve(&name, &folder, &credentials).map_err(|invalid| invalid.under(&key))?;
             pools.insert(name, &*Box::leak(Box::new(php::Pool::new(settings))));
         }
         let mut program = lua::Program::new(lua, &folder).map_err(|invalid| invalid.under("lua"))?;
@@ -121,7 +121,7 @@ impl Config {
             body_timeout: server.body_timeout,
             program,
         };
-        Ok(Self { account, server, admin, log, journal, site, pools: pools.into_values().collect(), sinks })
+        Ok(Self { credentials, server, admin, log, journal, site, pools: pools.into_values().collect(), sinks })
     }
 }
 

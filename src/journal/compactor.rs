@@ -9,7 +9,7 @@ use std::{io, thread};
 use super::compaction;
 use super::space::Space;
 use super::stream::Stream;
-use crate::metrics::Throttle;
+use crate::logging::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 

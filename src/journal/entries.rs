@@ -35,6 +35,11 @@ impl Entries {
         self.bytes.len() + self.len() * format::entry_size("", b"", 0)
     }
 
+    /// The memory that they take.
+    pub fn capacity(&self) -> usize {
+        self.bytes.capacity() + self.heads.capacity() * size_of::<Head>()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = Entry<'_>> {
         let mut rest = &self.bytes[..];
         self.heads.iter().map(move |head| {

@@ -16,8 +16,6 @@
 //!
 //! In version 1 there are no gaps, and an entry's position is its segment's base plus its offset. Version 2 is a
 //! compacted segment, in which gaps stand for the entries that were left out.
-//!
-//! A cursor's `#` line may be absent. A release that does not know it takes it for a topic, which does no harm.
 
 use crc32fast::Hasher;
 
@@ -176,10 +174,9 @@ fn check_line(names: &str) -> String {
 pub fn read_cursor(bytes: &[u8]) -> Option<(u64, Vec<String>)> {
     let (head, rest) = bytes.split_first_chunk::<16>()?;
     let position = u128::from_le_bytes(*head) as u64;
-    let mut names = str::from_utf8(rest).ok().filter(|text| !text.contains('\0'))?;
-    if names.starts_with('#') {
-        let (_, checked) = names.split_once('\n')?;
-        names = names.strip_prefix(&check_line(checked))?;
+    let mut names = str::from_utf8(rest).ok()?;
+    if !names.is_empty() {
+        names = names.strip_prefix(&check_line(names.split_once('\n')?.1))?;
     }
     (*head == cursor_position(position)).then(|| (position, names.lines().map(str::to_owned).collect()))
 }
@@ -231,12 +228,6 @@ mod tests {
                 assert!(position == 7 && (read.is_empty() || read.ends_with(&topics)), "bit {bit}: {read:?}");
             }
         }
-    }
-
-    #[test]
-    fn a_cursor_without_a_checksum_keeps_its_topics() {
-        let bytes = [&cursor_position(7)[..], b"app\n"].concat();
-        assert_eq!(read_cursor(&bytes), Some((7, vec!["app".into()])));
     }
 
     #[test]

@@ -40,7 +40,7 @@ impl Health {
             () if spill > space.settings.spill_limit / 10 * 9 => Err("the journal is near spill_limit"),
             () if space.memory_dir_failed.is_within(LATELY) => Err("memory_dir takes no more"),
             () if !is_filling => Ok(()),
-            () if !space.keeper_seen.is_within(LATELY) => {
+            () if !space.maintained.is_within(LATELY) => {
                 Err("spill_dir does not answer, and the journal is near memory_limit")
             }
             () if space.spill_dir_failed.is_within(LATELY) => {

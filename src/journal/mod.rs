@@ -20,7 +20,7 @@ mod entries;
 mod folders;
 mod format;
 mod health;
-mod keeper;
+mod maintenance;
 mod mapping;
 mod owed;
 mod reader;
@@ -43,14 +43,14 @@ pub use entries::Entries;
 pub use folders::{create_private, prepare, try_lock};
 pub use format::{Entry, entry_size};
 pub use health::Health;
-pub use keeper::Parting;
+pub use maintenance::Shutdown;
 pub use owed::folders_with_backlog;
 pub use reader::Progress;
 pub use waiting::Waiting;
 pub use writer::{Commit, Writer};
 
 use crate::units::{self, Invalid, KIB, MIB};
-use keeper::Keeper;
+use maintenance::Maintenance;
 use space::Space;
 use stream::Stream;
 
@@ -112,10 +112,10 @@ pub enum Full {
 
 pub struct Journal {
     cursors: mpsc::Receiver<Cursor>,
-    parting: mpsc::Sender<Parting>,
+    shutdown: mpsc::Sender<Shutdown>,
     own: Vec<Arc<Stream>>,
     waiting: mpsc::Sender<Arc<Stream>>,
-    keeper: JoinHandle<anyhow::Result<()>>,
+    maintenance: JoinHandle<anyhow::Result<()>>,
 }
 
 impl Journal {
@@ -125,12 +125,13 @@ impl Journal {
         let streams =
             (0..workers).map(|_| Stream::create(&space, &sinks).map(Arc::new)).collect::<io::Result<Vec<_>>>()?;
         let writers = streams.iter().cloned().map(Writer::new).collect();
-        let ((found, cursors), (parting, parts)) = (mpsc::channel(), mpsc::channel());
+        let ((found, cursors), (shutdown, parts)) = (mpsc::channel(), mpsc::channel());
         streams.iter().flat_map(Cursor::all).for_each(|cursor| drop(found.send(cursor)));
         let (waiting, new_waiting) = mpsc::channel();
-        let keeper = Keeper::new(space, sinks, streams.clone(), new_waiting)?;
-        let keeper = thread::Builder::new().name("journal".into()).spawn(move || keeper.run(&found, &parts))?;
-        Ok((Self { cursors, parting, own: streams, waiting, keeper }, writers))
+        let maintenance = Maintenance::new(space, sinks, streams.clone(), new_waiting)?;
+        let maintenance =
+            thread::Builder::new().name("journal".into()).spawn(move || maintenance.run(&found, &parts))?;
+        Ok((Self { cursors, shutdown, own: streams, waiting, maintenance }, writers))
     }
 
     /// Where a sink puts the records that must wait. `sink` is its place in the list that `open` was given.
@@ -148,7 +149,7 @@ impl Journal {
     }
 
     pub fn has_stopped(&self) -> bool {
-        self.keeper.is_finished()
+        self.maintenance.is_finished()
     }
 
     /// If so, the server must stop: that moves what it has mapped to disk, and the next one gets a new folder.
@@ -157,9 +158,9 @@ impl Journal {
     }
 
     /// The writers must be sealed. Fails if records that should be on disk are not.
-    pub fn close(self, parting: Parting) -> anyhow::Result<()> {
-        let _ = self.parting.send(parting);
-        self.keeper.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the journal's thread has died")))
+    pub fn close(self, shutdown: Shutdown) -> anyhow::Result<()> {
+        let _ = self.shutdown.send(shutdown);
+        self.maintenance.join().unwrap_or_else(|_| Err(anyhow::anyhow!("the journal's thread has died")))
     }
 }
 
@@ -176,9 +177,9 @@ mod tests {
             ..Settings::default()
         };
         let sinks = vec![Subscription { sink: "all".into(), topics: Vec::new() }];
-        let (Journal { parting, keeper, own, .. }, mut writers) = Journal::open(settings, 1, sinks).unwrap();
-        drop(parting);
-        keeper.join().unwrap().unwrap();
+        let (Journal { shutdown, maintenance, own, .. }, mut writers) = Journal::open(settings, 1, sinks).unwrap();
+        drop(shutdown);
+        maintenance.join().unwrap().unwrap();
 
         writers[0].commit(entry_size("t", b"", 1), |commit| commit.push("t", b"", 0, &[b"x"])).unwrap();
         assert!(own[0].path(folders::Tier::Memory, 0).exists());

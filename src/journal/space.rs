@@ -42,11 +42,11 @@ pub struct Space {
     pub segment_size: usize,
     /// tmpfs filled up before the limit was reached, so spilling must not wait for the half-way mark.
     pub is_squeezed: AtomicBool,
-    /// The largest commit that was refused since the keeper last looked.
+    /// The largest commit that was refused since maintenance last looked.
     pub refused: AtomicUsize,
     /// Segments have spilled since `spill_dir` was last synced.
     pub needs_sync: AtomicBool,
-    pub keeper_seen: Moment,
+    pub maintained: Moment,
     pub memory_dir_failed: Moment,
     pub spill_dir_failed: Moment,
     workers: usize,
@@ -71,7 +71,7 @@ impl Space {
             is_squeezed: AtomicBool::new(false),
             refused: AtomicUsize::new(0),
             needs_sync: AtomicBool::new(false),
-            keeper_seen: Moment::default(),
+            maintained: Moment::default(),
             memory_dir_failed: Moment::default(),
             spill_dir_failed: Moment::default(),
             workers,

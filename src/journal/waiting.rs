@@ -23,15 +23,15 @@ pub struct Waiting {
     owner: Arc<Stream>,
     /// The sink's slot in a stream.
     slot: usize,
-    keeper: mpsc::Sender<Arc<Stream>>,
+    maintenance: mpsc::Sender<Arc<Stream>>,
     /// Each with the base of its next segment.
     streams: Vec<(Arc<Stream>, u64)>,
     by_destination: HashMap<String, usize>,
 }
 
 impl Waiting {
-    pub(super) fn new(owner: Arc<Stream>, slot: usize, keeper: mpsc::Sender<Arc<Stream>>) -> Self {
-        Self { owner, slot, keeper, streams: Vec::new(), by_destination: HashMap::new() }
+    pub(super) fn new(owner: Arc<Stream>, slot: usize, maintenance: mpsc::Sender<Arc<Stream>>) -> Self {
+        Self { owner, slot, maintenance, streams: Vec::new(), by_destination: HashMap::new() }
     }
 
     /// Appends to the destination's stream, and gives `started` the cursor if that stream is new.
@@ -97,7 +97,7 @@ impl Waiting {
         }
         spill::save_cursors(&stream)?;
         let stream = Arc::new(stream);
-        let _ = self.keeper.send(stream.clone());
+        let _ = self.maintenance.send(stream.clone());
         Ok(stream)
     }
 }

@@ -4,13 +4,17 @@
 //! that is stuck costs lines, which are counted, and holds up nothing.
 
 mod queue;
+mod rate_log;
 mod stderr;
+mod throttle;
 mod writer;
 
 use serde::Deserialize;
 use tracing::Level;
 
+pub use rate_log::{RateLog, printable};
 pub use stderr::{Queued, Stderr};
+pub use throttle::Throttle;
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(rename_all = "lowercase")]

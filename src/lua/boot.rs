@@ -6,7 +6,7 @@ use super::machine::{Entry, Machine};
 use super::{Program, api, boundary, cjson, modules};
 
 /// The functions that `lua-compat/gateway/boot.lua` returns.
-pub struct Entries {
+pub struct EntryPoints {
     pub run: Entry,
     pub resume: Entry,
     pub reclaim: Entry,
@@ -14,7 +14,7 @@ pub struct Entries {
     pub tick: Entry,
 }
 
-pub fn boot(machine: &Machine, program: &Program, worker: usize, workers: usize) -> mlua::Result<Entries> {
+pub fn boot(machine: &Machine, program: &Program, worker: usize, workers: usize) -> mlua::Result<EntryPoints> {
     let (lua, settings) = (machine.lua, &program.settings);
     let compile = |modules: &[(&str, &str, &str)], table: &Table| {
         modules
@@ -51,7 +51,7 @@ pub fn boot(machine: &Machine, program: &Program, worker: usize, workers: usize)
 
     let entries: Table = lua.load("return require 'gateway.boot'").eval()?;
     let entry = |name: &str| machine.entry(entries.get(name)?);
-    Ok(Entries {
+    Ok(EntryPoints {
         run: entry("run")?,
         resume: entry("resume")?,
         reclaim: entry("reclaim")?,

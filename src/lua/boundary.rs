@@ -1,4 +1,4 @@
-//! The one door from Lua into Rust. `lua-compat/gateway/native.lua` is its other side.
+//! The one entry point from Lua into Rust. `lua-compat/gateway/native.lua` is its other side.
 //!
 //! A native function takes two strings and five numbers, and gives back a number and any count of strings and
 //! numbers. It never touches the Lua state, so no Lua error unwinds through it, and compiled code can call it.

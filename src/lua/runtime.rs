@@ -10,13 +10,18 @@ use futures_util::stream::FuturesUnordered;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::boot::{Entries, boot};
+use super::boot::{EntryPoints, boot};
 use super::boundary::{self, Outcome, Results};
 use super::machine::{Entry, Machine};
 use super::watchdog::Watchdog;
-use super::{Context, Handler, Outbox, Phase, Program, Scope, api};
-use crate::metrics::{Metric, RateLog, Tally};
+use super::{Context, Handler, Phase, Program, Scope, api};
+use crate::beacon::identity::Identity;
+use crate::intake::Intake;
+use crate::journal::Entries;
+use crate::logging::RateLog;
+use crate::metrics::{Metric, Tally};
 use crate::request::{Refusal, Reply, Request};
+use crate::variables::Values;
 
 const ERRORS: Metric = Metric::new("lua_errors_total", "Lua handlers and timers that ended in an error.");
 const MEMORY: Metric = Metric::new("lua_memory_bytes", "Memory held by the workers' Lua states.");
@@ -25,11 +30,19 @@ const MAX_WAITS: usize = 10_000;
 
 /// What scripts need from the pipeline.
 pub trait Services {
-    /// Runs a subrequest.
-    fn capture(&'static self, request: Request, context: Context) -> LocalBoxFuture<'static, Captured>;
+    fn capture(&'static self, subrequest: Subrequest) -> LocalBoxFuture<'static, Captured>;
 
     /// Commits messages that belong to no request. Returns whether there was room.
-    fn commit(&self, outbox: &Outbox) -> bool;
+    fn commit(&self, outbox: &Entries) -> bool;
+}
+
+/// A request that a script makes, with what it takes over from its caller.
+pub struct Subrequest {
+    pub request: Request,
+    pub identity: Identity,
+    pub intake: Intake,
+    pub values: Values,
+    pub context: Context,
 }
 
 pub struct Captured {
@@ -104,7 +117,7 @@ pub struct Runtime {
     pub(super) exiting: watch::Sender<bool>,
     pub(super) timers: Cell<usize>,
     machine: Machine,
-    entries: Entries,
+    entries: EntryPoints,
     watchdog: Watchdog,
     last_task: Cell<u32>,
     log: RateLog,

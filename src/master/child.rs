@@ -14,8 +14,8 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::binary::Binary;
 use super::control::{FromServer, Handover};
 use super::holdings::Holdings;
-use crate::channel::Channel;
 use crate::config::Source;
+use crate::os::Channel;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server keeps to its own deadlines. This, beyond `drain_timeout`, is for one that hangs.

@@ -24,11 +24,11 @@ use tokio::time::{Instant, sleep_until, timeout};
 pub use signals::{Signal, Signals};
 
 use crate::config::Source;
+use crate::os::Backoff;
 use binary::Binary;
 use child::Child;
 use holdings::Holdings;
 
-const FIRST_RESTART: Duration = Duration::from_millis(50);
 const LAST_RESTART: Duration = Duration::from_secs(5);
 /// A server that lived this long was not in a crash loop.
 const STEADY: Duration = Duration::from_secs(5);
@@ -44,7 +44,7 @@ struct Master {
     /// The server that `current` replaced, until it has drained. No reload starts before then.
     old: Option<Child>,
     wants_reload: bool,
-    restart_delay: Duration,
+    restarts: Backoff,
     restart_at: Instant,
 }
 
@@ -58,7 +58,7 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
         current: None,
         old: None,
         wants_reload: false,
-        restart_delay: Duration::ZERO,
+        restarts: Backoff::up_to(LAST_RESTART),
         restart_at: Instant::now(),
     };
     let (started, is_stopping) = see_through(master.start_from_source(), &mut signals).await;
@@ -95,10 +95,7 @@ impl Master {
                 status = exit(&mut self.old) => tracing::info!("the old server has exited ({})", status?.0),
                 status = exit(&mut self.current) => {
                     let (status, lifetime) = status?;
-                    if lifetime >= STEADY {
-                        self.restart_delay = Duration::ZERO;
-                    }
-                    self.plan_restart(&format!("the server died ({status})"));
+                    self.plan_restart(&format!("the server died ({status})"), lifetime >= STEADY);
                 }
                 () = sleep_until(self.restart_at), if is_down => {}
             }
@@ -117,7 +114,7 @@ impl Master {
         } else {
             match self.start_from_source().await {
                 Ok(()) => tracing::info!("restarted"),
-                Err(error) => self.plan_restart(&format!("{error:#}")),
+                Err(error) => self.plan_restart(&format!("{error:#}"), false),
             }
         }
     }
@@ -145,10 +142,10 @@ impl Master {
         self.holdings.renew_locks(has_servers)
     }
 
-    fn plan_restart(&mut self, reason: &str) {
-        self.restart_delay = (self.restart_delay * 2).clamp(FIRST_RESTART, LAST_RESTART);
-        self.restart_at = Instant::now() + self.restart_delay;
-        tracing::error!("{reason}; restarting in {:?}", self.restart_delay);
+    fn plan_restart(&mut self, reason: &str, was_steady: bool) {
+        let pause = self.restarts.fail(was_steady);
+        self.restart_at = Instant::now() + pause;
+        tracing::error!("{reason}; restarting in {pause:?}");
     }
 
     fn children(&mut self) -> impl Iterator<Item = &mut Child> {

@@ -1,16 +1,11 @@
 //! Counters and gauges. Each thread registers cells of its own, and a read sums those of one series.
 
 pub mod latency;
-mod rate_log;
-mod throttle;
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-
-pub use rate_log::{RateLog, printable};
-pub use throttle::Throttle;
 
 /// A metric's name (without the `beacongate_` prefix) and meaning. Counters end in `_total`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,9 +23,9 @@ struct Padded(AtomicI64);
 #[derive(Clone, Default)]
 pub struct Tally(Arc<Padded>);
 
-/// A label's name and value, or two empty strings.
-pub type Label = (&'static str, String);
-static REGISTRY: Mutex<BTreeMap<Metric, BTreeMap<Label, Vec<Tally>>>> = Mutex::new(BTreeMap::new());
+/// The names and values of a series' labels.
+pub type Labels = Vec<(&'static str, String)>;
+static REGISTRY: Mutex<BTreeMap<Metric, BTreeMap<Labels, Vec<Tally>>>> = Mutex::new(BTreeMap::new());
 
 impl Metric {
     pub const fn new(name: &'static str, help: &'static str) -> Self {
@@ -38,13 +33,17 @@ impl Metric {
     }
 
     pub fn tally(self) -> Tally {
-        self.labelled("", "")
+        self.series(&[])
     }
 
-    /// `value` comes from the code or the config, never from a client, and needs no escaping.
     pub fn labelled(self, label: &'static str, value: &str) -> Tally {
-        let tally = Tally(Arc::default());
-        REGISTRY.lock().unwrap().entry(self).or_default().entry((label, value.into())).or_default().push(tally.clone());
+        self.series(&[(label, value)])
+    }
+
+    /// The values come from the code or the config, never from a client, and need no escaping.
+    pub fn series(self, labels: &[(&'static str, &str)]) -> Tally {
+        let (tally, labels) = (Tally::default(), labels.iter().map(|&(name, value)| (name, value.into())).collect());
+        REGISTRY.lock().unwrap().entry(self).or_default().entry(labels).or_default().push(tally.clone());
         tally
     }
 }
@@ -64,8 +63,8 @@ impl Tally {
 }
 
 /// Every metric's series and their values.
-pub fn read() -> Vec<(Metric, Vec<(Label, i64)>)> {
-    let sum = |(label, tallies): (&Label, &Vec<Tally>)| (label.clone(), tallies.iter().map(Tally::get).sum());
+pub fn read() -> Vec<(Metric, Vec<(Labels, i64)>)> {
+    let sum = |(labels, tallies): (&Labels, &Vec<Tally>)| (labels.clone(), tallies.iter().map(Tally::get).sum());
     REGISTRY.lock().unwrap().iter().map(|(metric, series)| (*metric, series.iter().map(sum).collect())).collect()
 }
 
@@ -75,9 +74,10 @@ pub fn exposition() -> String {
     for (Metric { name, help }, series) in read() {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let _ = writeln!(text, "# HELP beacongate_{name} {help}\n# TYPE beacongate_{name} {kind}");
-        for ((label, label_value), value) in series {
-            let label = if label.is_empty() { String::new() } else { format!("{{{label}=\"{label_value}\"}}") };
-            let _ = writeln!(text, "beacongate_{name}{label} {value}");
+        for (labels, value) in series {
+            let labels: Vec<_> = labels.iter().map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            let _ = writeln!(text, "beacongate_{name}{labels} {value}");
         }
     }
     text + &latency::exposition()

@@ -5,7 +5,6 @@
 
 mod call;
 mod fastcgi;
-mod files;
 mod head;
 mod meter;
 mod output;
@@ -21,50 +20,31 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use hyper::StatusCode;
-use hyper::header::{HeaderValue, LOCATION};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 use tokio::net::{TcpStream, UnixStream};
 
-pub use files::opener;
 pub use meter::Meter;
 pub use pool::Owner;
+pub use script::Target;
 pub use settings::Written as Settings;
 
+use crate::os::opener::Opener;
 use crate::request::{Buffers, Refusal, Reply, Request};
 use crate::units::PeerAddress;
 use call::{Call, Connection};
 use fastcgi::RequestId;
 use output::Output;
-use script::{Script, Target};
+use script::Script;
 use settings::Backend;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const PATH_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// `[php.NAME]`
 pub struct Pool {
     settings: settings::Settings,
     roster: pool::Roster,
-    log: crate::metrics::RateLog,
+    log: crate::logging::RateLog,
     /// What a script logs to say that its reply is finished. Nobody can guess it.
     finish_signal: String,
-}
-
-/// What is still to come of a reply.
-pub enum Rest {
-    Script(Output),
-    File(files::FileBody),
-}
-
-impl Rest {
-    /// The next part, and whether it is the last.
-    pub async fn next(&mut self) -> Result<(Bytes, bool), Refusal> {
-        match self {
-            Self::Script(output) => output.next().await,
-            Self::File(file) => file.next().await,
-        }
-    }
 }
 
 impl Pool {
@@ -72,42 +52,46 @@ impl Pool {
         let finish_signal = format!("beacongate:finish:{:032x}", rand::random::<u128>());
         Self {
             roster: pool::Roster::default(),
-            log: crate::metrics::RateLog::new(format!("php {}", settings.name)),
+            log: crate::logging::RateLog::new(format!("php {}", settings.name)),
             finish_signal,
             settings,
         }
     }
 
-    /// Fills in the reply as far as it is known. `identity` holds more variables for the script.
-    pub async fn respond(
+    /// Opens files with the rights of the pool's user.
+    pub fn opener(&self) -> &Opener {
+        &self.settings.opener
+    }
+
+    /// What the request's path names. `None` is one of the pool's own pages, with which `reply` is then filled in.
+    pub fn resolve(&self, request: &Request, reply: &mut Reply) -> Result<Option<Target>, Refusal> {
+        Ok(match (status::page_asked_for(&self.settings, request)?, &self.settings.backend) {
+            (Some(page), Backend::Own(processes)) => {
+                status::answer(page, self, processes, request.query(), reply);
+                None
+            }
+            (Some(_), Backend::Pass(_)) => {
+                Some(Target::Script(Script { name: request.path.clone(), path_info: Vec::new() }))
+            }
+            (None, _) => Some(self.settings.layout.resolve(&request.path)),
+        })
+    }
+
+    /// Fills in the reply as far as it is known, and returns the rest. `identity` holds more variables for the script.
+    /// Only what this calls knows that a worker speaks FastCGI.
+    pub async fn run(
         &'static self,
+        script: &Script,
         request: &Request,
         identity: &[(&str, &[u8])],
         reply: &mut Reply,
-        buffers: &Rc<Buffers>,
-    ) -> Result<Option<Rest>, Refusal> {
-        let script = match (status::page_asked_for(&self.settings, request)?, &self.settings.backend) {
-            (Some(page), Backend::Own(processes)) => {
-                status::answer(page, self, processes, request.query(), reply);
-                return Ok(None);
-            }
-            (Some(_), Backend::Pass(_)) => Script { name: request.path.clone(), path_info: Vec::new() },
-            (None, _) => match self.settings.layout.resolve(&request.path) {
-                Target::Script(script) => script,
-                Target::File(path) => {
-                    let body = Box::pin(files::respond(&self.settings.opener, &path, request, reply, buffers)).await?;
-                    return Ok(body.map(Rest::File));
-                }
-                Target::Folder => return Ok(redirect_into_folder(request, reply)),
-                Target::Nothing => return Err(Refusal::NotFound),
-            },
-        };
-
-        let mut call = self.call(request, &script, identity, buffers).await?;
+    ) -> Result<Option<Output>, Refusal> {
+        let buffers = &request.link.account.buffers;
+        let mut call = self.call(request, script, identity, buffers).await?;
         call.read_head(reply).await?;
         reply.body = call.take_received()?;
         if call.has_more() {
-            return Ok(Some(Rest::Script(Output::start(call, buffers, self.settings.max_reply_buffer))));
+            return Ok(Some(Output::start(call, buffers, self.settings.max_reply_buffer)));
         }
         if !call.has_ended() {
             tokio::task::spawn_local(call.run_out());
@@ -173,12 +157,4 @@ impl Pool {
     fn is_finish_signal(&self, text: &[u8]) -> bool {
         text.trim_ascii() == self.finish_signal.as_bytes()
     }
-}
-
-fn redirect_into_folder(request: &Request, reply: &mut Reply) -> Option<Rest> {
-    let query = request.head.uri.query().map_or(String::new(), |query| format!("?{query}"));
-    let location = format!("{}/{query}", percent_encode(&request.path, PATH_ESCAPES));
-    reply.status = StatusCode::MOVED_PERMANENTLY;
-    reply.headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
-    None
 }

@@ -7,7 +7,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::metrics::Throttle;
+use crate::logging::Throttle;
 
 /// Never served, in any case or position (`a.PHP5`, `a.php.bak`, `a.php~`), whatever the pool runs.
 const SOURCE_EXTENSIONS: &[&str] = &["php", "phps", "pht", "phtml", "phar", "inc"];

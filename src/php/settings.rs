@@ -9,11 +9,11 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use toml::Value;
 
-use super::files::Opener;
 use super::pool::Scaling;
 use super::script::Layout;
 use super::warden::Plan;
-use crate::account::Account;
+use crate::os::Credentials;
+use crate::os::opener::Opener;
 use crate::units::{self, Invalid, MIB, PeerAddress};
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
@@ -147,13 +147,13 @@ pub struct Processes {
 }
 
 impl Written {
-    /// `server` is the account that the pool runs as, unless it names its own.
-    pub fn resolve(mut self, name: &str, folder: &Path, server: &Account) -> Result<Settings, Invalid> {
+    /// `server` is the credentials that the pool runs as, unless it names its own.
+    pub fn resolve(mut self, name: &str, folder: &Path, server: &Credentials) -> Result<Settings, Invalid> {
         let layout = self.layout(folder)?;
         for (key, path) in [("status_path", &self.status_path), ("ping_path", &self.ping_path)] {
             Invalid::unless(path.as_ref().is_none_or(|path| path.starts_with('/')), key, "must start with `/`")?;
         }
-        let account = self.account(server)?;
+        let credentials = self.credentials(server)?;
         let backend = match self.fastcgi_pass.take() {
             Some(address) => {
                 let is_unset = self.env.is_empty() && self.ini.is_empty() && self.admin_ini.is_empty();
@@ -161,7 +161,7 @@ impl Written {
                 Backend::Pass(address.resolve(folder).map_err(|message| Invalid::new("fastcgi_pass", message))?)
             }
             None => Backend::Own(Box::new(Processes {
-                plan: self.plan(folder, &layout.root, &account)?,
+                plan: self.plan(folder, &layout.root, &credentials)?,
                 scaling: self.scaling()?,
                 max_requests: Some(self.max_requests).filter(|&limit| limit > 0),
                 max_queue: self.max_queue,
@@ -173,7 +173,7 @@ impl Written {
         Ok(Settings {
             name: name.into(),
             layout,
-            opener: Opener::new(&account, server),
+            opener: Opener::new(&credentials, server),
             fastcgi_params: self.fastcgi_params,
             max_reply_buffer: self.max_reply_buffer,
             terminate_after: unless_zero(self.request_terminate_timeout),
@@ -186,12 +186,12 @@ impl Written {
     }
 
     /// Who runs the pool's scripts and reads its files.
-    fn account(&self, server: &Account) -> Result<Account, Invalid> {
-        let account = server.with(self.user.as_deref(), self.group.as_deref())?;
+    fn credentials(&self, server: &Credentials) -> Result<Credentials, Invalid> {
+        let credentials = server.with(self.user.as_deref(), self.group.as_deref())?;
         let message =
             "needs a `user`, such as \"www-data\", or it would run as root; to allow that, say user = \"root\"";
-        Invalid::unless(self.user.is_some() || !account.is_root(), "", message)?;
-        Ok(account)
+        Invalid::unless(self.user.is_some() || !credentials.is_root(), "", message)?;
+        Ok(credentials)
     }
 
     fn layout(&self, folder: &Path) -> Result<Layout, Invalid> {
@@ -229,7 +229,7 @@ impl Written {
         Ok(layout)
     }
 
-    fn plan(&self, folder: &Path, root: &Path, account: &Account) -> Result<Plan, Invalid> {
+    fn plan(&self, folder: &Path, root: &Path, credentials: &Credentials) -> Result<Plan, Invalid> {
         let php_ini = self.php_ini.as_ref().map(|path| folder.join(path));
         Invalid::unless(php_ini.as_ref().is_none_or(|path| path.is_file()), "php_ini", "is not a file")?;
         let is_fit = |(name, value): (&String, &String)| {
@@ -239,7 +239,7 @@ impl Written {
         Ok(Plan {
             binary: find_program(&self.binary, folder)?,
             php_ini,
-            account: account.clone(),
+            credentials: credentials.clone(),
             env: self.env.clone(),
             ini: ini_values("ini", &self.ini)?,
             admin_ini: ini_values("admin_ini", &self.admin_ini)?,

@@ -9,8 +9,8 @@ use jiff::tz::TimeZone;
 use super::Pool;
 use super::pool::{Pid, Process, Stage};
 use super::settings::{Manager, Processes, Settings};
-use crate::metrics::printable;
-use crate::request::{Refusal, Reply, Request};
+use crate::logging::printable;
+use crate::request::{Refusal, Reply, Request, form};
 
 #[derive(Clone, Copy)]
 pub enum Page {
@@ -40,9 +40,7 @@ pub fn page_asked_for(settings: &Settings, request: &Request) -> Result<Option<P
 }
 
 pub fn answer(page: Page, pool: &Pool, limits: &Processes, query: &[u8], reply: &mut Reply) {
-    let has = |flag: &str| {
-        query.split(|&b| b == b'&').any(|field| field.split(|&b| b == b'=').next() == Some(flag.as_bytes()))
-    };
+    let has = |flag: &str| form::fields(query).any(|(name, _)| name == flag.as_bytes());
     let (content_type, body) = match page {
         Page::Ping => ("text/plain", pool.settings.ping_response.clone()),
         Page::Status => {

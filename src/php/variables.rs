@@ -7,7 +7,7 @@ use hyper::header::{self, HeaderName};
 use super::fastcgi::Opening;
 use super::script::Script;
 use super::settings::Settings;
-use crate::request::Request;
+use crate::request::{Request, authorization};
 
 const SOFTWARE: &str = concat!("beacongate/", env!("CARGO_PKG_VERSION"));
 
@@ -40,7 +40,7 @@ pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: 
     out.param("SERVER_SOFTWARE", SOFTWARE);
     out.param("REMOTE_ADDR", request.client.to_string());
     out.param("REMOTE_PORT", digits.format(request.link.peer.port()));
-    out.param("REMOTE_USER", request.basic_user().unwrap_or_default());
+    out.param("REMOTE_USER", authorization::basic_user(&request.head.headers).unwrap_or_default());
     out.param("SERVER_ADDR", request.link.local.ip().to_string());
     out.param("SERVER_PORT", digits.format(request.port()));
     out.param("SERVER_NAME", request.host().to_ascii_lowercase());

@@ -4,7 +4,7 @@ use std::mem;
 
 use bytes::Bytes;
 
-use super::{Exchange, script};
+use super::exchange::Exchange;
 use crate::request::Refusal;
 
 /// Filters what the reply holds. Each call that printed is a part of its own, as in nginx.
@@ -29,7 +29,7 @@ pub fn run(exchange: &mut Exchange, is_last: bool) -> Result<(), Refusal> {
             break;
         }
         context.chunk = part.clone();
-        let is_filtered = script::run_now(exchange, Some(handler))?;
+        let is_filtered = exchange.run_now(Some(handler))?;
         filtered.extend_from_slice(if is_filtered { &exchange.scope().context.chunk.0 } else { &part.0 });
     }
     exchange.reply.body = filtered.into();

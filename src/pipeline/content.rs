@@ -1,67 +1,44 @@
-//! The content phase: what the reply says.
+//! The content phase: a script or the route's content says what the reply is.
 
-use hyper::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION};
-use hyper::{Method, StatusCode};
+use futures_util::StreamExt;
 
-use super::exchange::Flushed;
-use super::route::{Beacon, Content};
-use super::{Exchange, Halt, gzip, script};
-use crate::beacon::tracker;
-use crate::php::Pool;
-use crate::request::Refusal;
+use super::exchange::{Exchange, Halt};
+use super::output::{self, Flushed};
+use super::route::Route;
+use super::script;
+use crate::content::{Rest, Visit};
+use crate::request::{Refusal, Reply};
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
     script::run(exchange, route.lua.content).await?;
-    let reply = &mut exchange.reply;
-    match &route.content {
-        Content::Lua => return Err(Refusal::NotFound.into()),
-        Content::Beacon(_) if exchange.request.head.method == Method::OPTIONS => reply.status = StatusCode::NO_CONTENT,
-        Content::Beacon(beacon) => answer_beacon(beacon, exchange)?,
-        Content::Gif => reply.set_gif(),
-        Content::Tracker => tracker::serve(gzip::accepts_gzip(&exchange.request), reply),
-        Content::Return { status, body } => {
-            (reply.status, reply.body) = (*status, body.clone());
-            if !body.is_empty() {
-                reply.set(CONTENT_TYPE, "text/plain; charset=utf-8");
-            }
-        }
-        Content::Php(pool) => Box::pin(php(exchange, pool)).await?,
-        #[cfg(test)]
-        Content::Test => super::tests::handle(exchange).await?,
+    Ok(respond(exchange, route).await?)
+}
+
+/// A request whose events have been read still gets its usual reply: its input is kept, and a retry would fail alike.
+pub async fn answer_after_failure(exchange: &mut Exchange) -> Result<(), Refusal> {
+    exchange.intake.judge(true);
+    let home = exchange.home.filter(|_| exchange.intake.has_read_events() && exchange.outlet.is_unsent());
+    let home = home.ok_or(Refusal::ScriptFailed)?;
+    (exchange.reply, exchange.scope().context.output_ends) = (Reply::default(), Vec::new());
+    respond(exchange, home).await
+}
+
+async fn respond(exchange: &mut Exchange, route: &'static Route) -> Result<(), Refusal> {
+    let Exchange { request, reply, identity, intake, .. } = exchange;
+    match route.content.respond(Visit { request, reply, identity, intake }).await? {
+        Some(rest) => Box::pin(stream(exchange, rest)).await,
+        None => Ok(()),
     }
-    Ok(())
 }
 
-pub fn answer_beacon(beacon: &Beacon, exchange: &mut Exchange) -> Result<(), Refusal> {
-    let Exchange { request, call, batch, reply, .. } = exchange;
-    let Some(redirect) = &beacon.redirect else {
-        match call {
-            Some(call) => call.answer(request, batch, reply),
-            None => reply.set_gif(),
-        }
-        return Ok(());
-    };
-    reply.headers.insert(LOCATION, redirect.location(request.query())?);
-    reply.status = redirect.status;
-    reply.set(CACHE_CONTROL, "no-store");
-    Ok(())
-}
-
-async fn php(exchange: &mut Exchange, pool: &'static Pool) -> Result<(), Refusal> {
-    // The call keeps a copy of the request.
-    exchange.request.hold.resize(exchange.size() + exchange.request.size())?;
-    let Exchange { worker, request, identity, reply, .. } = exchange;
-    let ids = [
-        ("BEACONGATE_UUID", identity.visitor.as_bytes()),
-        ("BEACONGATE_SSID", identity.session.as_bytes()),
-        ("BEACONGATE_UCID", &identity.user[..]),
-    ];
-    let Some(mut rest) = pool.respond(request, &ids, reply, &worker.buffers).await? else { return Ok(()) };
-    // A script that has sent all that its `Content-Length` promised may run on without its client.
-    while exchange.flush().await? == Flushed::WantsMore {
-        let (part, is_last) = rest.next().await?;
-        exchange.reply.body = part;
+/// A content that has sent all that its `Content-Length` promised is not waited for.
+async fn stream(exchange: &mut Exchange, mut rest: Rest) -> Result<(), Refusal> {
+    while output::flush(exchange).await? == Flushed::WantsMore
+        && let Some(part) = rest.next().await
+    {
+        let is_last;
+        (exchange.reply.body, is_last) = part?;
         if is_last {
             break;
         }

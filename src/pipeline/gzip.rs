@@ -35,7 +35,7 @@ impl Gzip {
             return None;
         }
         headers.append(header::VARY, HeaderValue::from_static("Accept-Encoding"));
-        if !accepts_gzip(request) {
+        if !request.accepts_gzip() {
             return None;
         }
         headers.insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
@@ -54,13 +54,4 @@ impl Gzip {
         written.expect("a Vec takes any write");
         mem::take(self.0.get_mut()).into()
     }
-}
-
-pub fn accepts_gzip(request: &Request) -> bool {
-    let lines = request.head.headers.get_all(header::ACCEPT_ENCODING).into_iter().filter_map(|line| line.to_str().ok());
-    lines.flat_map(|line| line.split(',')).any(|choice| {
-        let (name, weight) = choice.split_once(';').unwrap_or((choice, "q=1"));
-        let is_refused = weight.trim().strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0));
-        name.trim().eq_ignore_ascii_case("gzip") && !is_refused
-    })
 }

@@ -4,37 +4,16 @@ use std::cmp::Reverse;
 
 use hyper::Method;
 use hyper::header::HeaderValue;
-use regex::bytes::Regex;
 
-use super::Route;
-use crate::beacon::dialect::Dialect;
-use crate::request::{HostName, Refusal, Request};
+use super::route::{Pattern, Route};
+use crate::request::{Refusal, Request};
 
-pub enum Pattern {
-    Exact(Vec<Vec<u8>>),
-    Regex(Regex),
-    Prefix(Vec<u8>),
-    /// A dialect's own paths below a prefix.
-    Sdk(Vec<u8>, &'static Dialect),
-    /// `@name`, which only `ngx.exec` can choose.
-    Named(Vec<u8>),
-}
-
-/// What a request must look like for a route to take it. An empty list allows anything.
-pub struct Matcher {
-    pub hosts: Vec<HostName>,
-    pub methods: Vec<Method>,
-    pub pattern: Pattern,
-    /// Only scripts may send requests here. Clients get 404.
-    pub is_internal: bool,
-}
-
-impl Matcher {
+impl Route {
     fn rank(&self) -> impl Ord + use<> {
         let pattern = match &self.pattern {
             Pattern::Exact(_) | Pattern::Named(_) => (0, Reverse(0)),
             Pattern::Regex(_) => (1, Reverse(0)),
-            Pattern::Prefix(prefix) | Pattern::Sdk(prefix, _) => (2, Reverse(prefix.len())),
+            Pattern::Prefix(prefix) => (2, Reverse(prefix.len())),
         };
         (self.hosts.is_empty(), pattern)
     }
@@ -47,8 +26,9 @@ impl Matcher {
                 _ if request.named_route.is_some() => false,
                 Pattern::Exact(paths) => paths.contains(path),
                 Pattern::Regex(regex) => regex.is_match(path),
-                Pattern::Prefix(prefix) => path.starts_with(prefix),
-                Pattern::Sdk(prefix, dialect) => dialect.endpoint(prefix, path).is_some(),
+                Pattern::Prefix(prefix) => {
+                    path.starts_with(prefix) && self.content.rules().is_none_or(|rules| rules.claims(path))
+                }
             }
     }
 
@@ -64,7 +44,7 @@ pub struct Router {
 
 impl Router {
     pub fn new(mut routes: Vec<Route>) -> Self {
-        routes.sort_by_key(|route| route.matcher.rank());
+        routes.sort_by_key(Route::rank);
         Self { routes }
     }
 
@@ -73,11 +53,11 @@ impl Router {
             return Err(Refusal::Malformed);
         }
         let mut refusal = if request.named_route.is_some() { Refusal::UnknownRoute } else { Refusal::NotFound };
-        for route in self.routes.iter().filter(|route| route.matcher.covers(request)) {
-            if route.matcher.is_internal && !request.is_internal {
+        for route in self.routes.iter().filter(|route| route.covers(request)) {
+            if route.is_internal && !request.is_internal {
                 break;
             }
-            if route.matcher.takes(&request.head.method) {
+            if route.takes(&request.head.method) {
                 return Ok(route);
             }
             refusal = Refusal::MethodNotAllowed;
@@ -87,8 +67,8 @@ impl Router {
 
     /// The `Allow` header for a request whose method no route takes.
     pub fn allowed_methods(&self, request: &Request) -> HeaderValue {
-        let matchers = self.routes.iter().map(|route| &route.matcher).filter(|matcher| matcher.covers(request));
-        let mut methods: Vec<_> = matchers.flat_map(|matcher| &matcher.methods).map(Method::as_str).collect();
+        let routes = self.routes.iter().filter(|route| route.covers(request));
+        let mut methods: Vec<_> = routes.flat_map(|route| &route.methods).map(Method::as_str).collect();
         methods.sort_unstable();
         methods.dedup();
         methods.join(", ").parse().expect("methods are tokens")

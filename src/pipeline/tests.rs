@@ -11,12 +11,12 @@ use serde_json::Value;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
 use tokio::task::{LocalSet, spawn_local, yield_now};
 
-use super::route::Content;
 use super::*;
 use crate::journal::{self, Cursor, Journal, Subscription};
-use crate::request::{Buffers, Proxies};
+use crate::request::{Buffers, Link, Proxies};
 
-pub async fn handle(exchange: &mut Exchange) -> Result<(), Refusal> {
+async fn handle(exchange: &mut Exchange) -> Result<(), Refusal> {
+    exchange.choose_route()?;
     for step in String::from_utf8(exchange.request.path.clone()).unwrap().split('/') {
         match step {
             "panic" => panic!("a handler's bug"),
@@ -24,11 +24,11 @@ pub async fn handle(exchange: &mut Exchange) -> Result<(), Refusal> {
             "sized" => exchange.reply.set(CONTENT_LENGTH, "5"),
             "print" => {
                 exchange.reply.body = "hello".into();
-                exchange.flush().await?;
+                output::flush(exchange).await?;
             }
             "flood" => loop {
                 exchange.reply.body = "hello".into();
-                exchange.flush().await?;
+                output::flush(exchange).await?;
             },
             _ => {}
         }
@@ -55,7 +55,7 @@ impl Rig {
         let (writer, cursor) = (writers.remove(0), journal.new_cursors().next().unwrap());
         let settings: RouteSettings = toml::from_str("prefix = '/'\ncontent = 'gif'\ntopic = 'access'").unwrap();
         let mut program = crate::lua::Program::new(Default::default(), folder.path()).unwrap();
-        let route = Route { content: Content::Test, ..settings.build("", &Default::default(), &mut program).unwrap() };
+        let route = settings.build("", &Default::default(), &mut program).unwrap();
         let site = Site {
             router: Router::new(vec![route]),
             identity: Default::default(),
@@ -77,8 +77,9 @@ impl Rig {
         let (mut client, server) = tokio::io::duplex(4096);
         let (worker, end) = (self.worker, |port| ([127, 0, 0, 1], port).into());
         let link = Rc::new(Link::new(end(1), end(2), worker.buffers.clone()));
-        let service =
-            service_fn(move |request| respond(worker, Request::new(request, link.clone(), &worker.site.proxies), None));
+        let service = service_fn(move |request| {
+            life::run(Exchange::new(worker, Request::new(request, link.clone(), &worker.site.proxies)), handle)
+        });
         spawn_local(http1::Builder::new().serve_connection(TokioIo::new(server), service));
         client.write_all(format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();
         client

@@ -1,12 +1,15 @@
 //! A request and its reply, as the phases see them. All of it stays on the worker that accepted it.
 
+pub mod authorization;
 mod body;
 mod buffers;
 mod client;
 pub mod cookies;
+pub mod form;
 mod host_name;
 mod link;
 mod path;
+pub mod percent;
 mod refusal;
 mod reply;
 mod temp_file;
@@ -15,12 +18,10 @@ use std::net::IpAddr;
 use std::rc::Rc;
 use std::time::Instant;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use hyper::HeaderMap;
 use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
+use hyper::header::{ACCEPT_ENCODING, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
 use jiff::Timestamp;
 use uuid::Uuid;
@@ -30,7 +31,7 @@ pub use buffers::{Account, Buffers, Hold, Rank};
 pub use client::{FORWARDED_FOR, Proxies};
 pub use host_name::HostName;
 pub use link::{Activity, Backlog, Link};
-pub use path::normalise_path;
+pub use path::{encode_path, normalise_path};
 pub use refusal::Refusal;
 pub use reply::{Chunk, Part, Reply, ReplyBody};
 pub use temp_file::{FileReader, TempFile, allow_temp_files};
@@ -39,6 +40,15 @@ pub use temp_file::{FileReader, TempFile, allow_temp_files};
 const STATE: usize = 5 * crate::units::KIB;
 /// A place in a `HeaderMap`.
 const HEADER: usize = 112;
+
+/// What a script has changed since the request's events were read.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Edit {
+    None,
+    Query,
+    /// And perhaps the query too.
+    Body,
+}
 
 pub struct Request {
     pub id: Uuid,
@@ -61,9 +71,7 @@ pub struct Request {
     pub is_internal: bool,
     /// The `@name` of the route that a script has chosen.
     pub named_route: Option<Box<[u8]>>,
-    /// A script has changed the query or the body.
-    pub is_edited: bool,
-    pub has_new_body: bool,
+    pub edit: Edit,
     /// In place of the one that was sent.
     query: Option<Box<[u8]>>,
 }
@@ -96,8 +104,7 @@ impl Request {
             depth: 0,
             is_internal: false,
             named_route: None,
-            is_edited: false,
-            has_new_body: false,
+            edit: Edit::None,
             query: None,
         }
     }
@@ -134,7 +141,15 @@ impl Request {
     }
 
     pub fn set_query(&mut self, query: &[u8]) {
-        (self.query, self.is_edited) = (Some(query.into()), true);
+        (self.query, self.edit) = (Some(query.into()), self.edit.max(Edit::Query));
+    }
+
+    /// A script has sent it to another route. The query that came with that says nothing of its events.
+    pub fn restart(&mut self) {
+        self.is_internal = true;
+        if self.edit == Edit::Query {
+            self.edit = Edit::None;
+        }
     }
 
     pub fn set_body(&mut self, bytes: Bytes) {
@@ -143,15 +158,16 @@ impl Request {
             self.head.headers.insert(CONTENT_LENGTH, bytes.len().into());
         }
         self.body.replace(bytes);
-        (self.is_edited, self.has_new_body) = (true, true);
+        self.edit = Edit::Body;
     }
 
-    /// The user that an `Authorization: Basic` header names. Nothing has checked the password.
-    pub fn basic_user(&self) -> Option<Vec<u8>> {
-        let (scheme, credentials) = self.header(AUTHORIZATION).split_at_checked("Basic ".len())?;
-        let mut pair = BASE64_STANDARD.decode(credentials).ok().filter(|_| scheme.eq_ignore_ascii_case(b"Basic "))?;
-        pair.truncate(memchr::memchr(b':', &pair)?);
-        Some(pair)
+    pub fn accepts_gzip(&self) -> bool {
+        let lines = self.head.headers.get_all(ACCEPT_ENCODING).into_iter().filter_map(|line| line.to_str().ok());
+        lines.flat_map(|line| line.split(',')).any(|choice| {
+            let (name, weight) = choice.split_once(';').unwrap_or((choice, "q=1"));
+            let is_refused = weight.trim().strip_prefix("q=").is_some_and(|weight| weight.parse() == Ok(0.0));
+            name.trim().eq_ignore_ascii_case("gzip") && !is_refused
+        })
     }
 
     /// A header's first value, or nothing.
@@ -172,6 +188,10 @@ impl Request {
         } else {
             self.link.is_secure
         }
+    }
+
+    pub fn scheme(&self) -> &'static str {
+        if self.is_secure() { "https" } else { "http" }
     }
 
     /// The port that the client used. Behind a proxy, only the `Host` header knows it.

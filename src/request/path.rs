@@ -1,5 +1,14 @@
 //! Turns a request's target into the path that routes match on.
 
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, percent_encode};
+
+/// A decoded path as it is written in a URL.
+pub fn encode_path(path: &[u8]) -> PercentEncode<'_> {
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~').remove(b'*');
+    percent_encode(path, ESCAPED)
+}
+
 /// Decodes `target`, merges its slashes and resolves `.` and `..`.
 /// `None` if it is not a path, holds a NUL, or climbs above the root.
 pub fn normalise_path(target: &[u8]) -> Option<Vec<u8>> {

@@ -40,6 +40,21 @@ impl Reply {
         self.headers.get(CONTENT_LENGTH)?.to_str().ok()?.parse().ok()
     }
 
+    pub fn has_bodiless_status(&self) -> bool {
+        matches!(self.status.as_u16(), 204 | 304)
+    }
+
+    /// What nginx answers for a status alone.
+    pub fn set_status_page(&mut self, status: i32) {
+        let code = u16::try_from(status).ok().and_then(|status| status.try_into().ok());
+        (self.status, self.body) = (code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Bytes::new());
+        self.headers.remove(CONTENT_LENGTH);
+        if status > 300 && status != 304 {
+            self.body = format!("{}\n", self.status).into();
+            self.set(CONTENT_TYPE, "text/plain");
+        }
+    }
+
     pub fn set_gif(&mut self) {
         self.set(CONTENT_TYPE, "image/gif");
         self.set(CACHE_CONTROL, "no-store");

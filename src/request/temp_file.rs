@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytes::Bytes;
 
 use super::Refusal;
-use crate::metrics::Throttle;
+use crate::logging::Throttle;
 use crate::units::KIB;
 
 /// What is left of `max_temp_files`.

@@ -37,7 +37,7 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let mut socket = Socket::new(stream, watch.clone(), host.settings.max_head);
     let service = service_fn(|request| {
         watch.link.mark_busy();
-        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies), None)
+        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies))
     });
 
     let ending = loop {

@@ -93,7 +93,7 @@ pub async fn serve(host: &'static Host, socket: &mut Socket, watch: &Rc<Watch>) 
         // hyper accepts all the streams that have come before it runs the first.
         let mut request = Request::new(request, Rc::new(watch.link.stream()), &worker.site.proxies);
         request.hold.set(request.size());
-        pipeline::respond(worker, request, None).inspect(move |response| {
+        pipeline::respond(worker, request).inspect(move |response| {
             let size = response.as_ref().map_or(0, |response| headers_size(response.headers()));
             turn.0.unwritten_heads.borrow_mut().try_grow(size, true);
         })

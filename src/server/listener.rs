@@ -9,8 +9,8 @@ use rustix::net::{SocketFlags, acceptfrom_with};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
-use super::worker::{Arrival, Door};
-use crate::metrics::Throttle;
+use super::worker::{Arrival, Handle};
+use crate::logging::Throttle;
 
 /// Unlike tokio's own listener, this one leaves the accepted sockets for their workers to register.
 #[allow(unsafe_code)]
@@ -20,7 +20,7 @@ pub fn register(listener: TcpListener) -> io::Result<AsyncFd<TcpListener>> {
 }
 
 /// Runs until `stop` is ready, and never drops a connection that it has accepted.
-pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, doors: &[Door], stop: impl Future) {
+pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, handles: &[Handle], stop: impl Future) {
     let mut stop = std::pin::pin!(stop);
     loop {
         let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
@@ -33,9 +33,9 @@ pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, doors: &[Door]
         match accepted {
             Ok((stream, peer)) => {
                 let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) else { continue };
-                let door = doors.iter().min_by_key(|door| door.load.load(Relaxed)).expect("there is a worker");
-                door.load.fetch_add(1, Relaxed);
-                let _ = door.connections.send(Arrival { stream: stream.into(), peer, is_tls }).await;
+                let handle = handles.iter().min_by_key(|handle| handle.load.load(Relaxed)).expect("there is a worker");
+                handle.load.fetch_add(1, Relaxed);
+                let _ = handle.connections.send(Arrival { stream: stream.into(), peer, is_tls }).await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {

@@ -25,13 +25,13 @@ pub use settings::Settings;
 
 use crate::journal::Writer;
 use crate::pipeline::Site;
-use worker::Door;
+use worker::Handle;
 
 /// Files that the gateway needs besides its clients' sockets.
 const OTHER_FILES: u64 = 256;
 
 pub struct Server {
-    doors: Arc<[Door]>,
+    handles: Arc<[Handle]>,
     workers: Vec<JoinHandle<()>>,
     /// Dropped to stop the accepting.
     accepting: watch::Sender<()>,
@@ -44,14 +44,14 @@ impl Server {
         crate::request::allow_temp_files(settings.max_temp_files);
         let started =
             writers.into_iter().enumerate().map(|(number, writer)| worker::start(settings, site, number, writer));
-        let (doors, workers) = started.collect::<anyhow::Result<(Vec<_>, _)>>()?;
-        Ok(Self { doors: doors.into(), workers, accepting: watch::Sender::new(()) })
+        let (handles, workers) = started.collect::<anyhow::Result<(Vec<_>, _)>>()?;
+        Ok(Self { handles: handles.into(), workers, accepting: watch::Sender::new(()) })
     }
 
     pub fn listen(&self, listener: TcpListener, is_tls: bool) -> io::Result<()> {
-        let (listener, doors, mut stop) =
-            (listener::register(listener)?, self.doors.clone(), self.accepting.subscribe());
-        tokio::spawn(async move { listener::accept(listener, is_tls, &doors, stop.changed()).await });
+        let (listener, handles, mut stop) =
+            (listener::register(listener)?, self.handles.clone(), self.accepting.subscribe());
+        tokio::spawn(async move { listener::accept(listener, is_tls, &handles, stop.changed()).await });
         Ok(())
     }
 
@@ -61,7 +61,7 @@ impl Server {
 
     /// Stops accepting, and waits for the open requests for up to `drain_timeout`.
     pub async fn drain(self) {
-        drop((self.accepting, self.doors));
+        drop((self.accepting, self.handles));
         let _ = tokio::task::spawn_blocking(|| self.workers.into_iter().for_each(|worker| drop(worker.join()))).await;
     }
 }

@@ -40,7 +40,7 @@ pub struct Arrival {
 }
 
 /// The acceptor's handle to a worker. Closing `connections` starts the worker's drain.
-pub struct Door {
+pub struct Handle {
     pub connections: mpsc::Sender<Arrival>,
     /// Connections handed over and not yet closed.
     pub load: Arc<AtomicUsize>,
@@ -64,10 +64,10 @@ pub fn start(
     site: &'static Site,
     number: usize,
     writer: Writer,
-) -> anyhow::Result<(Door, JoinHandle<()>)> {
+) -> anyhow::Result<(Handle, JoinHandle<()>)> {
     let (sender, receiver) = mpsc::channel(HANDOVER_QUEUE);
-    let door = Door { connections: sender, load: Arc::default() };
-    let load = door.load.clone();
+    let handle = Handle { connections: sender, load: Arc::default() };
+    let load = handle.load.clone();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (ready, is_ready) = std::sync::mpsc::sync_channel(0);
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
@@ -90,10 +90,10 @@ pub fn start(
         };
         // Dropping the set ends the requests that outlasted the drain, and they still commit their records.
         LocalSet::new().block_on(&runtime, work);
-        host.pipeline.writer.borrow_mut().seal();
+        host.pipeline.store.writer.borrow_mut().seal();
     })?;
     is_ready.recv().context("a worker failed to start")??;
-    Ok((door, thread))
+    Ok((handle, thread))
 }
 
 impl Host {

@@ -9,6 +9,7 @@ use super::lanes::Lanes;
 use super::{Settings, Sink};
 use crate::journal::Cursor;
 use crate::metrics::{Metric, Tally};
+use crate::os::Backoff;
 
 const DELIVERED: Metric = Metric::new("sink_delivered_total", "Records that a sink has confirmed.");
 const FAILURES: Metric = Metric::new("sink_failures_total", "Times that a sink failed to open, write or confirm.");
@@ -20,7 +21,6 @@ const UP: Metric = Metric::new(
 /// Workers never wake a sink: it looks for records this often, and so finds many at once.
 const PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(25);
-const FIRST_RETRY: Duration = Duration::from_millis(50);
 const LAST_RETRY: Duration = Duration::from_secs(2);
 /// A sink that has confirmed nothing for this long counts as down, and at a stop is given up on.
 const STALL: Duration = Duration::from_secs(5);
@@ -99,7 +99,7 @@ struct Pump {
 
 impl Pump {
     fn run(mut self) {
-        let mut retry = FIRST_RETRY;
+        let mut retries = Backoff::up_to(LAST_RETRY);
         loop {
             let (is_last_try, delivered) = (self.inbox.deadline.get().is_some(), self.delivered.get());
             let Err(error) = self.settings.open().and_then(|mut sink| self.pump(&mut *sink)) else { return };
@@ -115,8 +115,7 @@ impl Pump {
             }
             self.lanes.rewind();
             self.diversion.rewind();
-            retry = if self.delivered.get() > delivered { FIRST_RETRY } else { LAST_RETRY.min(retry * 2) };
-            thread::park_timeout(retry);
+            thread::park_timeout(retries.fail(self.delivered.get() > delivered));
         }
     }
 

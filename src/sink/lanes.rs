@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::diversion::Diversion;
 use super::{Settings, Sink};
 use crate::journal::{Cursor, Progress};
-use crate::metrics::Throttle;
+use crate::logging::Throttle;
 
 /// How many adopted streams take turns with the live ones, so that an old backlog never starves live records.
 const ADOPTED_AT_ONCE: usize = 2;

@@ -25,7 +25,8 @@ pub use kafka::Settings as KafkaSettings;
 pub use syslog::Settings as SyslogSettings;
 
 use crate::journal::{Entry, Subscription};
-use crate::metrics::{Metric, Tally, Throttle};
+use crate::logging::Throttle;
+use crate::metrics::{Metric, Tally};
 use crate::record::Topic;
 use returns::{Failure, Returns};
 

@@ -19,8 +19,8 @@ use socket2::{Domain, SockAddr, Socket, TcpKeepalive, Type};
 
 use super::{Returns, Sink};
 use crate::journal::Entry;
+use crate::os::unread_bytes;
 use crate::units::{self, Invalid, KIB, MIB, PeerAddress};
-use crate::unread::unread_bytes;
 
 const SETTLE: Duration = Duration::from_secs(2);
 const UNIX_MARGIN: u64 = MIB as u64;

@@ -1,7 +1,10 @@
-//! `kill -9` at random moments under load.
+//! `kill -9` at seeded random moments under load.
 
 use std::thread;
 use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 
 use crate::harness::{Broker, Config, Gateway, Load, Outlet, Rsyslog, Traffic, kafka_sink};
 
@@ -12,8 +15,9 @@ fn small_journal() -> Config {
 
 /// Kills the server alone in even rounds, and the master with it in odd ones.
 fn crash(gateway: &mut Gateway, load: &Load, round: u32) {
-    load.wait_for_more(rand::random_range(200..1200));
-    thread::sleep(Duration::from_micros(rand::random_range(0..30_000)));
+    let mut random = StdRng::seed_from_u64(round.into());
+    load.wait_for_more(random.random_range(200..1200));
+    thread::sleep(Duration::from_micros(random.random_range(0..30_000)));
     if round.is_multiple_of(2) {
         gateway.kill_server();
     } else {

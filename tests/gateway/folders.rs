@@ -4,6 +4,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::time::Duration;
 use std::{fs, thread};
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 
 use crate::harness::{Config, Gateway, Load, Outlet, Request, Signal, Traffic, tree, wait_until};
@@ -81,7 +83,7 @@ fn a_stop_at_any_moment_of_a_restart_or_a_reload_leaves_nothing_in_memory() {
             gateway.process.signal(Signal::HUP);
             0..20_000
         };
-        thread::sleep(Duration::from_micros(rand::random_range(microseconds)));
+        thread::sleep(Duration::from_micros(StdRng::seed_from_u64(round.into()).random_range(microseconds)));
         gateway.stop();
         assert_eq!(gateway.segments("memory").len(), 0, "round {round}");
         gateway.restart();

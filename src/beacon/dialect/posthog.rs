@@ -1,25 +1,38 @@
 //! PostHog's SDKs: two generations of capture, and the config and the feature flags that they ask for.
 
-use std::borrow::Cow;
+use serde_json::{Map, json};
 
-use serde_json::{Map, Value, json};
-
-use super::{Dialect, Endpoint, Payload, Question, Scheme, first_field, set_body, set_json, surrounds_key};
-use crate::beacon::{Batch, Event, fields};
-use crate::request::Reply;
+use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_body, set_json};
+use crate::beacon::Field;
+use crate::beacon::paths::{self, Paths};
+use crate::request::{Reply, authorization};
 
 pub static DIALECT: Dialect = Dialect {
     name: "posthog",
-    claim,
-    payload: Payload::Field(&["data"]),
-    list_key: Some("batch"),
-    key_names: &["api_key", "token", "$token"],
-    key_property: Some("token"),
-    key_scheme: Some(Scheme::Bearer),
-    visitor,
+    endpoints: &[
+        Endpoint {
+            paths: &["/e", "/i/v0/e", "/batch", "/capture"],
+            has_events: true,
+            answer: |_, reply| set_json(reply, r#"{"status":1}"#),
+        },
+        Endpoint { paths: &["/i/v1/analytics/events", "/i/v1/ai/events"], has_events: true, answer: verdicts },
+        // Older browser SDKs take their config from the reply about flags.
+        Endpoint {
+            paths: &["/flags", "/decide", "/array/*/config"],
+            has_events: false,
+            answer: |_, reply| set_json(reply, CONFIG),
+        },
+        Endpoint { paths: &["/array/*/config.js"], has_events: false, answer: config_script },
+    ],
+    wrapping: Wrapping::base64_in(&["data"], Some("batch")),
+    keys: KeyPlaces {
+        names: &["api_key", "token", "$token"],
+        last_resort: Some("properties.token"),
+        header: Some(authorization::bearer_token),
+    },
+    fields: &[(Field::Visitor, &["distinct_id", "properties.distinct_id"])],
     is_cookieless: true,
-    answer,
-    explain: Some(|code, message| json!({"error": code, "error_description": message})),
+    explain: Some(|refusal| json!({"error": refusal.label(), "error_description": refusal.message().trim_end()})),
 };
 
 /// Events are on and may be gzipped. What needs PostHog's own servers is off, and there are no flags.
@@ -29,38 +42,20 @@ const CONFIG: &str = concat!(
     r#""featureFlagPayloads":{},"errorsWhileComputingFlags":false}"#
 );
 
-fn claim(path: &[u8]) -> Option<Endpoint> {
-    match path {
-        b"/e" | b"/i/v0/e" | b"/batch" | b"/capture" => Some(Endpoint::Events),
-        b"/i/v1/analytics/events" | b"/i/v1/ai/events" => Some(Endpoint::Verdicts),
-        b"/flags" | b"/decide" => Some(Endpoint::Flags),
-        _ if surrounds_key(path, "/array/", "/config") => Some(Endpoint::Settings),
-        _ => surrounds_key(path, "/array/", "/config.js").then_some(Endpoint::SettingsScript),
-    }
-}
-
-fn visitor<'a>(event: &Event, text: &'a [u8]) -> Option<Cow<'a, str>> {
-    let in_properties = || fields::field_text(fields::field(&text[event.json.clone()], "properties")?, "distinct_id");
-    // In its cookieless mode, the browser SDK gives every visitor this name.
-    first_field(event, text, &["distinct_id"]).or_else(in_properties).filter(|id| id != "$posthog_cookieless")
-}
-
-fn answer(question: &Question, reply: &mut Reply) {
-    match question.endpoint {
-        Endpoint::Events => set_json(reply, r#"{"status":1}"#),
-        Endpoint::Verdicts => set_json(reply, json!({"results": verdicts(question.batch)}).to_string()),
-        // Older browser SDKs take their config from the reply about flags.
-        Endpoint::Flags | Endpoint::Settings => set_json(reply, CONFIG),
-        Endpoint::SettingsScript => {
-            let (all, key) = ("window._POSTHOG_REMOTE_CONFIG", json!(question.key));
-            let script = format!("({all}={all}||{{}})[{key}]={{config:{CONFIG},siteApps:[]}};");
-            set_body(reply, "text/javascript; charset=utf-8", script);
-        }
-    }
+fn config_script(question: &Question, reply: &mut Reply) {
+    let (all, key) = ("window._POSTHOG_REMOTE_CONFIG", json!(question.key_in_path));
+    let script = format!("({all}={all}||{{}})[{key}]={{config:{CONFIG},siteApps:[]}};");
+    set_body(reply, "text/javascript; charset=utf-8", script);
 }
 
 /// A request's records are committed together, so every event of a 200 is `ok`.
-fn verdicts(batch: &Batch) -> Map<String, Value> {
-    let ids = batch.events.iter().filter_map(|event| fields::field_text(batch.slice(&event.json), "uuid"));
-    ids.map(|id| (id.into_owned(), json!({"result": "ok"}))).collect()
+fn verdicts(Question { batch, .. }: &Question, reply: &mut Reply) {
+    let (mut ids, mut results) = (Paths::default(), Map::new());
+    ids.add(["uuid"]);
+    for event in &batch.events {
+        ids.find(&batch.text, &event.json, |_, id| {
+            results.extend(paths::text(batch.slice(&id.value)).map(|id| (id.into_owned(), json!({"result": "ok"}))));
+        });
+    }
+    set_json(reply, json!({"results": results}).to_string());
 }

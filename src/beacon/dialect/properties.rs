@@ -11,8 +11,8 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use serde::de::IgnoredAny;
 
-use super::{ALL, Keys};
-use crate::beacon::{Input, Limits};
+use super::ALL;
+use crate::beacon::{Field, Fields, Input, Keys, Limits, StandIn};
 
 const KEY: &str = "phc_4fJq9ZkT2mXw7RbV";
 const LIMITS: Limits = Limits { max_inflated: 1 << 20, max_events: 100, max_depth: 20 };
@@ -42,7 +42,7 @@ proptest! {
 
     #[test]
     fn damage_gives_valid_json_without_the_key(
-        (dialect, is_gzip, is_form) in (1..ALL.len(), any::<bool>(), any::<bool>()),
+        (dialect, is_gzip, is_form) in (2..ALL.len(), any::<bool>(), any::<bool>()),
         (inner, outer) in (edits(), edits()),
     ) {
         let mut body = damage(PAYLOAD.replace("KEY", KEY).into(), &inner);
@@ -57,11 +57,11 @@ proptest! {
         let mut keys = Keys::default();
         keys.add(KEY.as_bytes());
         let input = Input { query: b"", body: &damage(body, &outer), deflate: false };
-        let mut decoded = ALL[dialect].decode(input, LIMITS, keys.clone(), &Keys::default()).unwrap();
+        let mut decoded = ALL[dialect].decode(input, LIMITS, &mut keys.clone(), &Keys::default()).unwrap();
 
-        prop_assert!(!keys.occur_in(&decoded.body.unwrap_or_default()));
+        prop_assert!(!matches!(decoded.stand_in, Some(StandIn::Body(body)) if keys.occur_in(&body)));
+        Fields::new(ALL[dialect].fields, &[]).each(&mut decoded.batch, |_, found| found.texts(Field::Visitor).for_each(drop));
         for event in &mut decoded.batch.events {
-            (ALL[dialect].visitor)(event, &decoded.batch.text);
             for json in [&event.json, &event.common].map(|range| &decoded.batch.text[range.clone()]) {
                 prop_assert!(json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok());
                 prop_assert!(!keys.occur_in(json), "{}", json.escape_ascii());

@@ -9,7 +9,8 @@ use hyper::header::CONTENT_LENGTH;
 
 use super::http::{push_headers, route_path};
 use super::{Call, Outcome};
-use crate::lua::Context;
+use crate::lua::{Context, Subrequest};
+use crate::variables::Values;
 
 const MAX_DEPTH: u8 = 50;
 
@@ -44,28 +45,31 @@ pub fn capture(call: &mut Call) -> Outcome {
 
     let task = runtime.new_task();
     results.numbers.push(task.id.into());
-    let lost_records = Some(scope.context.lost_records.get_or_insert_default().clone());
-    let shared = (variables == 2.0).then(|| Rc::new(RefCell::default()));
-    let mut context =
-        Context { task: Some(task), lost_records, shared_variables: shared.clone(), ..Context::default() };
-    context.inherited_identity = scope.identity.clone();
-    if variables != 0.0 {
-        context.variables = scope.context.variables.clone();
-    }
+    let shared = (variables == 2.0).then(Rc::<RefCell<Values>>::default);
+    let set = if variables == 0.0 { Vec::new() } else { scope.values.set.clone() };
+    let mut subrequest = Subrequest {
+        request,
+        identity: scope.identity.clone(),
+        intake: scope.intake.for_subrequest(),
+        values: Values { set, shared: shared.clone(), has_set_args: false },
+        context: Context { task: Some(task), ..Context::default() },
+    };
     let is_declared = move |name: &[u8]| runtime.program.variables.contains(&*String::from_utf8_lossy(name));
     while let (Some(name), Some(value)) = (fields.next().map(<[u8]>::to_ascii_lowercase), fields.next()) {
         if !is_declared(&name) {
             let name = name.escape_ascii();
             return Err(format!("variable \"{name}\" cannot be assigned a value; declare it in a route's vars"));
         }
-        context.set_variable(&name, Some(value.into()));
+        subrequest.values.assign(&name, Some(value.into()));
     }
     call.task.wait(async move |results| {
-        let captured = runtime.services.capture(request, context).await;
+        let captured = runtime.services.capture(subrequest).await;
         results.push(if is_head { &[] } else { &captured.reply.body[..] });
         let count = push_headers(&captured.reply.headers, results);
         results.numbers.extend([captured.reply.status.as_u16().into(), u8::from(captured.is_truncated).into(), count]);
-        for (name, value) in shared.into_iter().flat_map(|shared| shared.take()).filter(|(name, _)| is_declared(name)) {
+        for (name, value) in
+            shared.into_iter().flat_map(|shared| shared.take().set).filter(|(name, _)| is_declared(name))
+        {
             results.push(name);
             results.push(value.unwrap_or_default());
         }

@@ -2,7 +2,9 @@
 
 use super::{Call, DONE, Outcome};
 use crate::beacon::Event;
-use crate::lua::{Outbox, Program, Scope};
+use crate::intake::State;
+use crate::journal::{Entries, Entry};
+use crate::lua::{Program, Scope};
 use crate::record::Topic;
 use crate::units::MIB;
 
@@ -11,7 +13,14 @@ const MAX_OUTBOX: usize = 16 * MIB;
 const MAX_KEY: usize = u16::MAX as usize;
 
 fn event<'a>(scope: &'a mut Scope, index: f64) -> Result<&'a mut Event, String> {
-    scope.batch.events.get_mut(index as usize).ok_or_else(|| "the event has been committed".into())
+    let is_committed = scope.intake.state() == State::Committed;
+    scope
+        .intake
+        .batch
+        .events
+        .get_mut(index as usize)
+        .filter(|_| !is_committed)
+        .ok_or_else(|| "the event has been committed".into())
 }
 
 fn listed(name: &[u8], mut topics: impl Iterator<Item = &'static Topic>) -> Result<&'static Topic, String> {
@@ -20,13 +29,14 @@ fn listed(name: &[u8], mut topics: impl Iterator<Item = &'static Topic>) -> Resu
 }
 
 pub fn event_count(call: &mut Call) -> Outcome {
-    Ok(call.request()?.0.batch.events.len() as f64)
+    Ok(call.request()?.0.intake.batch.events.len() as f64)
 }
 
 /// The event's JSON, its batch's `common` and the request's `params`. Nothing for one that is rejected or dropped.
 pub fn get_event(call: &mut Call) -> Outcome {
     let index = call.numbers[0] as usize;
-    let (Scope { batch, .. }, results) = call.request()?;
+    let (scope, results) = call.request()?;
+    let batch = &scope.intake.batch;
     let Some(event) = batch.events.get(index).filter(|event| event.rejection.is_none() && !event.is_dropped) else {
         return DONE;
     };
@@ -37,7 +47,7 @@ pub fn get_event(call: &mut Call) -> Outcome {
 pub fn set_extra(call: &mut Call) -> Outcome {
     let (extra, index): (Box<str>, _) = (String::from_utf8_lossy(call.text[0]).into(), call.numbers[0]);
     let scope = call.request()?.0;
-    let slot = if index < 0.0 { &mut scope.batch.extra } else { &mut event(scope, index)?.extra };
+    let slot = if index < 0.0 { &mut scope.intake.batch.extra } else { &mut event(scope, index)?.extra };
     let (added, removed) = (extra.len(), std::mem::replace(slot, extra).len());
     scope.context.batch_size = scope.context.batch_size.map(|size| (size + added).saturating_sub(removed));
     DONE
@@ -84,12 +94,13 @@ pub fn emit(call: &mut Call) -> Outcome {
         return Err(format!("the key is longer than {MAX_KEY} bytes"));
     }
 
-    let mut own = Outbox::default();
-    let outbox = call.scope.as_mut().map_or(&mut own, |scope| &mut scope.context.outbox);
+    let time = call.scope.as_ref().map_or_else(jiff::Timestamp::now, |scope| scope.request.time).as_millisecond();
+    let mut own = Entries::default();
+    let outbox = call.scope.as_mut().map_or(&mut own, |scope| &mut scope.intake.outbox);
     if outbox.size() + call.text[1].len() > MAX_OUTBOX {
         return Err("a request may send at most 16 MiB".into());
     }
-    outbox.push(topic, key, call.text[1].into());
+    outbox.push(Entry { topic, key, time, payload: call.text[1] });
     // A timer has no request whose commit it could join.
-    if own.size() == 0 || call.runtime.services.commit(&own) { DONE } else { Err("the journal is full".into()) }
+    if own.is_empty() || call.runtime.services.commit(&own) { DONE } else { Err("the journal is full".into()) }
 }

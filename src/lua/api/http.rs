@@ -8,9 +8,10 @@ use hyper::{HeaderMap, Method, StatusCode};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::{Call, DONE, Outcome, Results};
-use crate::lua::{Context, Scope, variables};
+use crate::lua::{Context, Scope};
 use crate::request::normalise_path;
 use crate::units::MIB;
+use crate::variables;
 
 /// For a script that prints where it cannot be made to wait for its client.
 const MAX_UNSENT: usize = 64 * MIB;
@@ -22,10 +23,10 @@ fn name_of(text: &[u8]) -> String {
 pub fn get_variable(call: &mut Call) -> Outcome {
     let (name, program) = (call.text[0], call.runtime.program);
     let (scope, results) = call.request()?;
-    Ok(match variables::get(scope, name) {
+    Ok(match scope.view().get(name) {
         Some(value) => results.push(value),
         // Declared by another route, and never set here.
-        None if !scope.context.variables.iter().any(|(known, _)| known == name)
+        None if !scope.values.set.iter().any(|(known, _)| known == name)
             && program.variables.contains(&name_of(name)) =>
         {
             results.push("")
@@ -41,11 +42,9 @@ pub fn set_variable(call: &mut Call) -> Outcome {
     match name {
         b"args" => {
             scope.request.set_query(value);
-            scope.context.has_set_args = has_value;
+            scope.values.has_set_args = has_value;
         }
-        _ if program.variables.contains(&name_of(name)) => {
-            scope.context.set_variable(name, has_value.then(|| value.into()))
-        }
+        _ if program.variables.contains(&name_of(name)) => scope.values.assign(name, has_value.then(|| value.into())),
         _ if variables::is_built_in(name) => return Err(format!("variable \"{}\" not changeable", name_of(name))),
         _ => {
             return Err(format!(
@@ -200,7 +199,7 @@ pub fn print(call: &mut Call) -> Outcome {
     let scope = call.request()?.0;
     if !scope.context.has_output {
         scope.begin_output();
-    } else if scope.request.head.method == Method::HEAD || scope.has_bodiless_status() {
+    } else if scope.request.head.method == Method::HEAD || scope.reply.has_bodiless_status() {
         return Ok(-1.0);
     }
     let Context { output, output_ends, .. } = scope.context;

@@ -10,8 +10,8 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_encode};
 use sha1::Sha1;
 
 use super::{Call, DONE, Outcome};
-use crate::beacon::percent;
-use crate::metrics::printable;
+use crate::logging::printable;
+use crate::request::{form, percent};
 
 /// As one component, or as a whole URI if the number is set.
 pub fn escape_uri(call: &mut Call) -> Outcome {
@@ -36,23 +36,18 @@ pub fn decode_args(call: &mut Call) -> Outcome {
         if is_query == 0.0 { call.text[0] } else { call.scope.as_ref().ok_or("no request found")?.request.query() };
     let (results, limit) = (&mut *call.results, if limit > 0.0 { limit as usize } else { usize::MAX });
     // Nameless fields count towards the limit of a form, but not of the query.
-    let mut start = 0;
-    let fields = memchr::memchr_iter(b'&', form)
-        .chain([form.len()])
-        .map(|end| &form[std::mem::replace(&mut start, end + 1)..end]);
-    for field in fields.take(if is_query == 0.0 { limit } else { usize::MAX }) {
-        let equals = memchr::memchr(b'=', field);
-        let (name, value) = equals.map_or((field, &[][..]), |equals| (&field[..equals], &field[equals + 1..]));
+    for field in form::split(form).take(if is_query == 0.0 { limit } else { usize::MAX }) {
+        let (name, value) = form::name_and_value(field);
         if !name.is_empty() && results.numbers.len() < limit {
-            for text in [name, value] {
+            for text in [name, value.unwrap_or_default()] {
                 percent::decode_into(text, &mut results.bytes);
                 results.close();
             }
-            results.numbers.push(u8::from(equals.is_some()).into());
+            results.numbers.push(u8::from(value.is_some()).into());
         }
     }
     let count = results.numbers.len() as f64;
-    Ok(if memchr::memchr_iter(b'&', form).count() >= limit { -1.0 - count } else { count })
+    Ok(if form::split(form).count() > limit { -1.0 - count } else { count })
 }
 
 pub fn encode_base64(call: &mut Call) -> Outcome {

@@ -13,17 +13,16 @@ use tokio::task::JoinHandle;
 
 use super::scaling::{Census, Goal};
 use super::{Line, Pid, Process, Stage, State};
-use crate::metrics::printable;
+use crate::logging::printable;
+use crate::os::{Backoff, unread_bytes};
 use crate::php::Pool;
 use crate::php::settings::{Backend, Processes};
 use crate::php::warden::{News, Order, Warden};
-use crate::unread::unread_bytes;
 
 const TICK: Duration = Duration::from_millis(100);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// A worker that was asked to exit is killed after this long.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
-const FIRST_BACK_OFF: Duration = Duration::from_millis(50);
 const LAST_BACK_OFF: Duration = Duration::from_secs(5);
 
 /// The handle to all that runs for a pool.
@@ -48,7 +47,7 @@ impl Owner {
             goal: limits.scaling.first_goal(),
             starting: 0,
             next_review: Instant::now() + REVIEW_INTERVAL,
-            back_off: Duration::ZERO,
+            back_off: Backoff::up_to(LAST_BACK_OFF),
             last_failure: Instant::now(),
         };
         duties.start_first_workers().await.with_context(context)?;
@@ -76,7 +75,7 @@ struct Duties {
     goal: Goal,
     starting: usize,
     next_review: Instant,
-    back_off: Duration,
+    back_off: Backoff,
     last_failure: Instant,
 }
 
@@ -126,7 +125,7 @@ impl Duties {
         self.warden.dismiss().await;
         let pids: Vec<_> = self.pool.roster.state().processes.keys().copied().collect();
         pids.into_iter().for_each(|pid| drop(self.pool.roster.state().remove(pid)));
-        tokio::time::sleep(self.back_off).await;
+        tokio::time::sleep(self.back_off.pause).await;
         let started = Warden::start(self.pool, &self.limits.plan).await;
         started.map(|warden| self.warden = warden).inspect_err(|error| self.say(&format!("{error:#}"))).is_ok()
     }
@@ -222,16 +221,16 @@ impl Duties {
     }
 
     fn back_off_is_over(&self, now: Instant) -> bool {
-        now >= self.last_failure + self.back_off
+        now >= self.last_failure + self.back_off.pause
     }
 
     /// A failure that no request caused, and that a new worker may well repeat.
     fn fail(&mut self, reason: &str) {
         let since_last = self.last_failure.elapsed();
         // Failures within one pause are one event, such as all workers being killed at once.
-        if since_last >= self.back_off {
-            let doubled = if since_last > self.back_off + LAST_BACK_OFF { Duration::ZERO } else { self.back_off * 2 };
-            (self.back_off, self.last_failure) = (doubled.clamp(FIRST_BACK_OFF, LAST_BACK_OFF), Instant::now());
+        if since_last >= self.back_off.pause {
+            self.back_off.fail(since_last > self.back_off.pause + LAST_BACK_OFF);
+            self.last_failure = Instant::now();
         }
         self.say(reason);
     }

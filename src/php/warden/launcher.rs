@@ -74,7 +74,7 @@ impl Launcher {
         // The environment shows in `$_SERVER`, so the gateway's own stays out of it.
         command.env_clear();
         // As php-fpm does. Programs that scripts run look for their settings there.
-        if let Ok(Some(user)) = User::from_uid(self.plan.account.user.into())
+        if let Ok(Some(user)) = User::from_uid(self.plan.credentials.user.into())
             && !user.uid.is_root()
         {
             command.env("USER", user.name).env("HOME", user.dir);

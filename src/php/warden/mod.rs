@@ -28,14 +28,14 @@ pub use process::run;
 
 use super::Pool;
 use super::pool::Pid;
-use crate::account::Account;
-use crate::channel::Channel;
+use crate::os::Channel;
+use crate::os::Credentials;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub binary: PathBuf,
     pub php_ini: Option<PathBuf>,
-    pub account: Account,
+    pub credentials: Credentials,
     pub env: BTreeMap<String, String>,
     pub ini: BTreeMap<String, String>,
     pub admin_ini: BTreeMap<String, String>,
@@ -135,7 +135,7 @@ impl Warden {
 /// Every PHP process of the pool has this pipe for its stderr.
 async fn relay_errors(pool: &Pool, errors: ChildStderr) {
     let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-    while let Ok(1..) = (&mut errors).take(crate::metrics::RateLog::MAX_LINE as u64).read_until(b'\n', &mut line).await
+    while let Ok(1..) = (&mut errors).take(crate::logging::RateLog::MAX_LINE as u64).read_until(b'\n', &mut line).await
     {
         pool.log.write(&line);
         line.clear();

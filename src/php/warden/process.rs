@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::launcher::{Launcher, Worker};
 use super::{Ending, News, Order, Plan};
-use crate::channel::Channel;
+use crate::os::Channel;
 use crate::php::pool::Pid;
 
 #[tokio::main(flavor = "current_thread")]
@@ -23,12 +23,12 @@ pub async fn run() -> anyhow::Result<()> {
         [SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
             .map(signal);
     // PHP inherits this. The worker that has just handed it a request has more to hand out, and pixels to answer.
-    crate::scheduling::never_preempt();
+    crate::os::never_preempt();
     // Workers are forked as grandchildren of the fork server, and so become ours.
     process::set_child_subreaper(Some(process::getpid()))?;
 
     let (plan, finish_signal): (Plan, String) = messages.receive().await?;
-    let launcher = plan.account.assume().and_then(|()| Launcher::new(plan, &finish_signal));
+    let launcher = plan.credentials.assume().and_then(|()| Launcher::new(plan, &finish_signal));
     messages.send(&launcher.as_ref().map(drop).map_err(|error| format!("{error:#}"))).await?;
     let Ok(mut launcher) = launcher else { return Ok(()) };
 

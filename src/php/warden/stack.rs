@@ -13,7 +13,7 @@ use elf::ElfBytes;
 use elf::endian::AnyEndian;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
 
-use crate::metrics::printable;
+use crate::logging::printable;
 use crate::php::pool::Pid;
 
 const FRAME_OPLINE: usize = 0;

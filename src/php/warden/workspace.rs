@@ -99,7 +99,7 @@ impl Workspace {
             values.iter().map(|(name, value)| line(name, ours(name).unwrap_or(value))).collect()
         };
         // Without this, PHP refuses to preload as root.
-        let for_root: &[_] = if plan.account.is_root() { &[("opcache.preload_user", "root")] } else { &[] };
+        let for_root: &[_] = if plan.credentials.is_root() { &[("opcache.preload_user", "root")] } else { &[] };
         // With `fix_pathinfo` off, PHP would run PATH_TRANSLATED and not the script that was resolved.
         let fixed = [("cgi.fix_pathinfo", "1"), ("fastcgi.logging", "1"), ("doc_root", ""), ("user_dir", "")];
         let for_own_scripts = [

@@ -13,7 +13,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _,
 use rdkafka::{ClientConfig, ClientContext, Message};
 
 use crate::journal::Entry;
-use crate::metrics::Throttle;
+use crate::logging::Throttle;
 
 /// An entry that has left the journal's memory.
 pub struct Owned {

@@ -37,7 +37,7 @@ fn each(records: &[Record], field: &str) -> Value {
 fn the_tracker_is_under_2_kb_gzipped() {
     let reply = config().start().send(&Request::get("/beacon.js").header("Accept-Encoding", "gzip"));
     let script = io::read_to_string(GzDecoder::new(&reply.body[..])).unwrap();
-    assert_eq!(script, include_str!("../../../src/beacon/tracker.js"));
+    assert_eq!(script, include_str!("../../../src/content/tracker.js"));
     assert!(reply.body.len() < 2000, "{} bytes", reply.body.len());
 }
 

@@ -205,6 +205,14 @@ impl Connection {
         assert_eq!(String::from_utf8_lossy(&rest), "");
     }
 
+    /// Checks for a head that says 200, and a chunked body that never ends.
+    #[track_caller]
+    pub fn assert_breaks_off_after_200(&mut self, request: &Request) {
+        self.write(&request.bytes());
+        assert_eq!(self.read_reply(true).unwrap().status, 200);
+        assert!(self.read_chunks().is_err(), "the reply is complete");
+    }
+
     fn read_reply(&mut self, head_only: bool) -> io::Result<Reply> {
         let status_line = self.read_line()?;
         let status = status_line.strip_prefix("HTTP/1.").and_then(|rest| rest.get(2..5)?.parse().ok());

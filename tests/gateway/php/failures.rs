@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::kill_process;
 
-use crate::harness::{Request, Signal, Site, has_ended, wait_until};
+use crate::harness::{Config, Request, Signal, Site, has_ended, wait_until};
 
 #[test]
 #[ignore = "needs php-cgi"]
@@ -160,4 +160,14 @@ fn a_php_that_no_longer_starts_is_tried_with_growing_pauses_until_it_does() {
     gateway.send(&Request::pixel("{}")).assert_gif();
     fs::remove_file(&broken).unwrap();
     gateway.worker();
+}
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn a_beacon_that_is_sent_on_to_a_script_which_flushes_and_dies_is_recorded() {
+    let code = "echo str_repeat('x', 9000); flush(); usleep(200000); posix_kill(getmypid(), 9);";
+    let beacon = Config::new().beacon("lua.access = 'ngx.exec([[/dies.php]])'");
+    let mut gateway = Site::with_workers(1).on(beacon).script("dies.php", code).start();
+    gateway.connect().assert_breaks_off_after_200(&Request::pixel(r#"{"a":1}"#));
+    assert_eq!(gateway.record().source("event"), r#"{"a":1}"#);
 }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Config, Request, events};
+use crate::harness::{Config, Record, Request, events, wait_until};
 
 fn example(name: &str) -> String {
     format!("lua.access = {{ file = '{}/lua-compat/examples/{name}' }}", env!("CARGO_MANIFEST_DIR"))
@@ -98,4 +98,27 @@ fn a_subrequest_has_the_visitor_that_its_caller_was_given() {
     let mut gateway = Config::new().runner("identity = 'set'").start();
     let reply = gateway.run("ngx.location.capture('/t.gif')");
     assert_eq!(reply.cookie("uuid").unwrap().value(), gateway.record().text("uuid"));
+}
+
+#[test]
+fn a_beacon_whose_reply_breaks_off_after_a_200_is_recorded() {
+    let code =
+        "require('beacongate').emit('beacon', 'sent') ngx.say('x') ngx.flush(true) ngx.sleep(0.05) ngx.exit(ngx.ERROR)";
+    for phase in ["access", "content"] {
+        let mut gateway = Config::new().handler(phase, code).table("[lua]", "topics = 'beacon'").start();
+        gateway.connect().assert_breaks_off_after_200(&Request::pixel(r#"{"a":1}"#));
+        let lines = gateway.tail().next_lines(2);
+        assert_eq!((Record::parse(&lines[0]).source("event"), &*lines[1]), (r#"{"a":1}"#, "sent"));
+    }
+}
+
+#[test]
+fn a_beacon_whose_script_runs_on_after_a_flush_is_in_the_journal_already_and_cannot_be_edited() {
+    let code = "ngx.say('x') ngx.flush(true)
+        ngx.log(ngx.ERR, select(2, pcall(function() require('beacongate').events()[1]:drop() end))) ngx.sleep(100)";
+    let mut gateway = Config::new().handler("content", code).start();
+    let mut connection = gateway.connect();
+    connection.write(&Request::pixel(r#"{"a":1}"#).bytes());
+    assert_eq!(gateway.tail().next_records(1)[0]["event"], json!({"a": 1}));
+    wait_until("the script's error", || gateway.logged("the event has been committed") == 1);
 }

@@ -1,19 +1,18 @@
-//! nginx's variables, for `ngx.var` and for templates.
+//! The variables that every request has.
 
 use std::borrow::Cow;
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName};
 use jiff::{Timestamp, ZonedDateTime};
 
-use super::Scope;
+use super::{Value, View};
 use crate::beacon::privacy::Consent;
-use crate::request::cookies;
+use crate::request::{authorization, cookies, form};
 
-pub type Value<'a> = Option<Cow<'a, [u8]>>;
-type Reader = for<'a> fn(&'a Scope) -> Value<'a>;
-type PrefixReader = for<'a> fn(&'a Scope, &[u8]) -> Value<'a>;
+type Reader = for<'a> fn(&'a View) -> Value<'a>;
+type PrefixReader = for<'a> fn(&'a View, &[u8]) -> Value<'a>;
 
 fn text<'a>(value: impl ToString) -> Value<'a> {
     Some(value.to_string().into_bytes().into())
@@ -31,23 +30,24 @@ fn seconds<'a>(milliseconds: i64) -> Value<'a> {
     text(format_args!("{}.{:03}", milliseconds / 1000, milliseconds % 1000))
 }
 
-fn body_bytes(scope: &Scope) -> u64 {
-    scope.streamed + scope.reply.body.len() as u64
+/// An address that may not be recorded is written as all zeros.
+fn shown(view: &View, address: IpAddr) -> IpAddr {
+    view.address(address).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
 }
 
 fn head_length(first_line: usize, headers: &HeaderMap) -> u64 {
     (first_line + 4 + headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()) as u64
 }
 
-fn request_line(scope: &Scope) -> String {
-    format!("{} {} {}", scope.request.head.method, scope.request.target(), scope.request.protocol())
+fn request_line(view: &View) -> String {
+    format!("{} {} {}", view.request.head.method, view.request.target(), view.request.protocol())
 }
 
 fn plain(name: &[u8]) -> Option<Reader> {
     Some(match name {
         b"uri" | b"document_uri" => |s| bytes(&s.request.path),
         b"args" | b"query_string" => {
-            |s| if s.context.has_set_args { bytes(s.request.query()) } else { unless_empty(s.request.query()) }
+            |s| if s.values.has_set_args { bytes(s.request.query()) } else { unless_empty(s.request.query()) }
         }
         b"is_args" => |s| bytes(if s.request.query().is_empty() { "" } else { "?" }),
         b"request_uri" => |s| bytes(s.request.target()),
@@ -62,28 +62,28 @@ fn plain(name: &[u8]) -> Option<Reader> {
         b"content_length" => |s| unless_empty(s.request.header(header::CONTENT_LENGTH)),
         b"content_type" => |s| unless_empty(s.request.header(header::CONTENT_TYPE)),
         b"host" | b"server_name" => |s| Some(s.request.host().to_ascii_lowercase().into()),
-        b"scheme" => |s| bytes(if s.request.is_secure() { "https" } else { "http" }),
+        b"scheme" => |s| bytes(s.request.scheme()),
         b"https" => |s| bytes(if s.request.is_secure() { "on" } else { "" }),
         b"server_protocol" => |s| bytes(s.request.protocol()),
         b"server_addr" => |s| text(s.request.link.local.ip()),
         b"server_port" => |s| text(s.request.link.local.port()),
-        b"remote_addr" => |s| text(s.request.client),
-        b"binary_remote_addr" => |s| match s.request.client {
+        b"remote_addr" => |s| text(shown(s, s.request.client)),
+        b"binary_remote_addr" => |s| match shown(s, s.request.client) {
             IpAddr::V4(address) => Some(address.octets().to_vec().into()),
             IpAddr::V6(address) => Some(address.octets().to_vec().into()),
         },
-        b"realip_remote_addr" => |s| text(s.request.link.peer.ip()),
+        b"realip_remote_addr" => |s| text(shown(s, s.request.link.peer.ip())),
         b"remote_port" | b"realip_remote_port" => |s| text(s.request.link.peer.port()),
-        b"remote_user" => |s| s.request.basic_user().map(Cow::Owned),
+        b"remote_user" => |s| authorization::basic_user(&s.request.head.headers).map(Cow::Owned),
         b"proxy_add_x_forwarded_for" => |s| {
             let earlier =
                 header_value(&s.request.head.headers, b"x_forwarded_for").map(|hops| [&hops, &b", "[..]].concat());
-            Some([earlier.unwrap_or_default(), s.request.link.peer.ip().to_string().into()].concat().into())
+            Some([earlier.unwrap_or_default(), shown(s, s.request.link.peer.ip()).to_string().into()].concat().into())
         },
         b"status" => |s| text(s.reply.status.as_u16()),
-        b"body_bytes_sent" => |s| text(body_bytes(s)),
+        b"body_bytes_sent" => |s| text(s.body_bytes()),
         b"bytes_sent" => |s| {
-            text(head_length("HTTP/1.1 ".len() + s.reply.status.to_string().len(), &s.reply.headers) + body_bytes(s))
+            text(head_length("HTTP/1.1 ".len() + s.reply.status.to_string().len(), &s.reply.headers) + s.body_bytes())
         },
         b"msec" => |_| seconds(Timestamp::now().as_millisecond()),
         b"time_iso8601" => |_| text(ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z")),
@@ -100,15 +100,15 @@ fn plain(name: &[u8]) -> Option<Reader> {
 
 fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
     const READERS: [(&[u8], PrefixReader); 5] = [
-        (b"http_", |s, name| header_value(&s.request.head.headers, name)),
+        (b"http_", |s, name| {
+            header_value(&s.request.head.headers, name).filter(|_| name != b"cookie" || s.shows_cookies())
+        }),
         (b"arg_", |s, name| {
-            let mut fields = s.request.query().split(|&byte| byte == b'&');
-            let field =
-                fields.find(|f| f.get(name.len()) == Some(&b'=') && f[..name.len()].eq_ignore_ascii_case(name))?;
-            bytes(&field[name.len() + 1..])
+            let mut fields = form::split(s.request.query()).map(form::name_and_value);
+            bytes(fields.find_map(|(known, value)| value.filter(|_| known.eq_ignore_ascii_case(name)))?)
         }),
         (b"cookie_", |s, name| {
-            let mut all = cookies::as_sent(&s.request.head.headers);
+            let mut all = cookies::as_sent(&s.request.head.headers).filter(|_| s.shows_cookies());
             all.find(|(known, _)| known.eq_ignore_ascii_case(name)).and_then(|(_, value)| bytes(value))
         }),
         (b"sent_http_", |s, name| header_value(&s.reply.headers, name)),
@@ -133,9 +133,6 @@ pub fn is_built_in(name: &[u8]) -> bool {
     plain(name).is_some() || prefixed(name).is_some()
 }
 
-pub fn get<'a>(scope: &'a Scope, name: &[u8]) -> Value<'a> {
-    if let Some((_, value)) = scope.context.variables.iter().find(|(known, _)| known == name) {
-        return value.as_deref().map(Cow::from);
-    }
-    plain(name).map_or_else(|| prefixed(name).and_then(|(read, rest)| read(scope, rest)), |read| read(scope))
+pub fn get<'a>(view: &'a View, name: &[u8]) -> Value<'a> {
+    plain(name).map_or_else(|| prefixed(name).and_then(|(read, rest)| read(view, rest)), |read| read(view))
 }

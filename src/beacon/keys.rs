@@ -1,12 +1,13 @@
 //! Write keys: finds them, takes them out of what is recorded, and overwrites them wherever else they occur.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
 use memchr::memmem;
 
-use super::Dialect;
-use crate::beacon::{Batch, fields, form, percent, plain_length};
+use super::dialect::Dialect;
+use super::paths::{self, Paths};
+use super::{Batch, plain_length};
+use crate::request::{Refusal, percent};
 
 /// Overwrites each byte of a key, so that nothing around it moves.
 pub const HIDDEN: u8 = b'*';
@@ -41,12 +42,12 @@ impl Keys {
     }
 
     /// An overwritten key counts as known, and adds nothing: a request that a script edits is decoded again.
-    pub(super) fn has(&self, key: &[u8]) -> bool {
+    fn has(&self, key: &[u8]) -> bool {
         self.all.contains(key) || !key.is_empty() && key.iter().all(|&byte| byte == HIDDEN)
     }
 
     /// Whether there is a key, and none that is not listed. Without a list, anything passes.
-    pub(super) fn pass(&self, listed: &Self) -> bool {
+    fn pass(&self, listed: &Self) -> bool {
         listed.is_empty() || !self.is_empty() && self.all.is_subset(&listed.all)
     }
 
@@ -65,7 +66,7 @@ impl Keys {
     }
 
     /// Keeps valid JSON valid, whatever a client calls its key: only a string's plain characters change.
-    pub(super) fn hide_in_json(&self, json: &mut [u8]) {
+    fn hide_in_json(&self, json: &mut [u8]) {
         let (mut at, mut is_in_string) = (0, false);
         if !self.occur_in(json) {
             return;
@@ -86,48 +87,89 @@ impl Keys {
 }
 
 impl Dialect {
-    /// A query or a form without its keys, which join `keys`.
-    pub fn take_key_fields(&self, form: &[u8], keys: &mut Keys) -> Vec<u8> {
-        form::without(form, |name, value| {
-            let name = percent::decode(name);
-            let is_key = self.key_names.iter().any(|known| known.as_bytes() == name);
-            if is_key {
-                keys.add(&percent::decode(value));
-            }
-            is_key
-        })
+    /// Whether a field of a query or a form is a key, which then joins `keys`.
+    pub fn take_key_field(&self, name: &[u8], value: &[u8], keys: &mut Keys) -> bool {
+        let is_key = self.keys.names.iter().any(|known| known.as_bytes() == percent::decode(name));
+        if is_key {
+            keys.add(&percent::decode(value));
+        }
+        is_key
+    }
+
+    /// Takes the keys out of a batch and the payload that it was read from, and checks them. Returns whether the
+    /// payload held one.
+    pub(super) fn take_keys(
+        &self,
+        payload: &mut [u8],
+        batch: &mut Batch,
+        keys: &mut Keys,
+        listed: &Keys,
+    ) -> Result<bool, Refusal> {
+        self.take_key_members(batch, keys);
+        let is_broken = batch.events.iter().all(|event| event.rejection.is_some());
+        let held_key = self.hide_keys(payload, is_broken, keys, listed);
+        if !keys.pass(listed) {
+            return Err(Refusal::WrongKey);
+        }
+        for rejection in batch.events.iter_mut().filter_map(|event| event.rejection.as_mut()) {
+            rejection.edit_raw(|raw| _ = self.hide_keys(raw, true, keys, listed));
+        }
+        let ranges = batch.events.chunk_by(|a, b| a.common == b.common).map(|group| &group[0].common);
+        for range in ranges.chain(batch.events.iter().map(|event| &event.json)) {
+            keys.hide_in_json(&mut batch.text[range.clone()]);
+        }
+        Ok(held_key)
     }
 
     /// Takes the members that hold keys out of the events and of what they have in common.
-    pub(super) fn take_key_members(&self, Batch { text, events, .. }: &mut Batch, keys: &mut Keys) {
-        let mut take = |object: &mut Range<usize>| {
-            fields::remove(text, object, None, |name, value| {
-                let key = self.key_names.contains(&name).then(|| fields::text(value)).flatten();
-                key.inspect(|key| keys.add(key.as_bytes())).is_some()
-            });
-        };
+    fn take_key_members(&self, Batch { text, events, .. }: &mut Batch, keys: &mut Keys) {
+        let mut named = Paths::default();
+        self.keys.names.iter().for_each(|name| _ = named.add([*name]));
+        let mut take = |value: &[u8]| paths::text(value).inspect(|key| keys.add(key.as_bytes())).is_some();
         for group in events.chunk_by_mut(|a, b| a.common == b.common) {
             let mut common = group[0].common.clone();
-            take(&mut common);
+            named.remove(text, &mut common, &mut take);
             for event in group {
                 event.common = if common.len() > "{}".len() { common.clone() } else { 0..0 };
-                take(&mut event.json);
+                named.remove(text, &mut event.json, &mut take);
             }
         }
         // Next to a key that came another way, a property of this name may be the application's own.
-        let (Some(property), is_only_place) = (self.key_property, keys.is_empty()) else { return };
+        let (mut last_resort, is_only_place) = (Paths::default(), keys.is_empty());
+        self.keys.last_resort.map(|path| last_resort.add(path.split('.')));
         for event in events {
-            fields::remove(text, &mut event.json, Some("properties"), |name, value| {
-                let value = (name == property).then(|| fields::text(value)).flatten();
-                let key = value.filter(|value| is_only_place || keys.has(value.as_bytes()));
+            last_resort.remove(text, &mut event.json, |value| {
+                let key = paths::text(value).filter(|value| is_only_place || keys.has(value.as_bytes()));
                 key.inspect(|key| keys.add(key.as_bytes())).is_some()
             });
         }
     }
 
+    /// Returns whether `text` held a key. In broken text, all that looks like one is taken for one.
+    fn hide_keys(&self, text: &mut [u8], is_broken: bool, keys: &mut Keys, listed: &Keys) -> bool {
+        let mut held_key = false;
+        self.each_named_value(text, |value| {
+            // A key that was cut short is not a wrong one.
+            if is_broken && (listed.is_empty() || listed.has(value)) {
+                keys.add(value);
+            }
+            if !value.is_empty() && (is_broken || keys.has(value)) {
+                value.fill(HIDDEN);
+                held_key = true;
+            }
+        });
+        held_key |= keys.occur_in(text);
+        if is_broken {
+            keys.hide(text)
+        } else {
+            keys.hide_in_json(text)
+        };
+        held_key
+    }
+
     /// Visits what follows `"name":` or `name=` for each name of a key, in text that may be broken anywhere.
-    pub(super) fn each_named_value(&self, text: &mut [u8], mut visit: impl FnMut(&mut [u8])) {
-        for name in self.key_names {
+    fn each_named_value(&self, text: &mut [u8], mut visit: impl FnMut(&mut [u8])) {
+        for name in self.keys.names {
             let mut at = 0;
             while let Some(found) = memmem::find(&text[at..], name.as_bytes()) {
                 let is_word = text[..at + found].last().is_none_or(|&b| !b.is_ascii_alphanumeric() && b != b'_');

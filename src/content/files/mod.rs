@@ -2,17 +2,19 @@
 
 mod body;
 mod head;
-pub mod opener;
 
 use std::io;
 use std::path::Path;
-use std::rc::Rc;
 
-pub use body::FileBody;
-pub use opener::Opener;
+use futures_util::{StreamExt, stream};
+use hyper::StatusCode;
+use hyper::header::{HeaderValue, LOCATION};
 
-use crate::metrics::Throttle;
-use crate::request::{Buffers, Refusal, Reply, Request};
+use super::Rest;
+use crate::logging::Throttle;
+use crate::os::opener::Opener;
+use crate::request::{Refusal, Reply, Request, encode_path};
+use body::FileBody;
 
 /// Fills in the reply's head, and returns its body if it has one.
 pub async fn respond(
@@ -20,15 +22,23 @@ pub async fn respond(
     path: &Path,
     request: &Request,
     reply: &mut Reply,
-    buffers: &Rc<Buffers>,
-) -> Result<Option<FileBody>, Refusal> {
+) -> Result<Option<Rest>, Refusal> {
     let file = opener.open(path).await.map_err(|error| refusal(path, &error))?;
     let metadata = file.metadata().ok().filter(|metadata| metadata.is_file()).ok_or(Refusal::NotFound)?;
     let (head, range) = head::decide(path, metadata, request).await.ok_or(Refusal::InternalError)?;
-    let body = (!range.is_empty()).then(|| FileBody::new(file, range, buffers)).transpose()?;
+    let body = (!range.is_empty()).then(|| FileBody::new(file, range, &request.link.account.buffers)).transpose()?;
     reply.status = head.status;
     reply.headers.extend(head.headers);
-    Ok(body)
+    Ok(body.map(|body| stream::unfold(body, async |mut body| Some((body.next().await, body))).boxed_local()))
+}
+
+/// For a folder that was named without its final slash.
+pub fn redirect_into_folder(request: &Request, reply: &mut Reply) -> Option<Rest> {
+    let query = request.head.uri.query().map_or(String::new(), |query| format!("?{query}"));
+    let location = format!("{}/{query}", encode_path(&request.path));
+    reply.status = StatusCode::MOVED_PERMANENTLY;
+    reply.headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
+    None
 }
 
 fn refusal(path: &Path, error: &io::Error) -> Refusal {

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use super::scan::Failure;
-use super::{Batch, percent};
-use crate::record::{Fault, json};
-use crate::request::Refusal;
+use super::{Batch, Keys};
+use crate::record::json;
+use crate::request::{Refusal, form, percent};
 
 /// More than fit in a request's head. It bounds the list that a compressed `a&a&a…` would make.
 const MAX_FIELDS: usize = 1 << 16;
@@ -17,61 +16,47 @@ pub struct Params {
     pairs: Vec<(Range<usize>, Range<usize>)>,
 }
 
-/// The names and values, still encoded.
-pub fn fields(form: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let mut start = 0;
-    let fields = memchr::memchr_iter(b'&', form).chain([form.len()]);
-    let fields = fields.map(move |end| &form[std::mem::replace(&mut start, end + 1)..end]);
-    fields.filter(|field| !field.is_empty()).map(name_and_value)
-}
-
-#[inline]
-fn name_and_value(field: &[u8]) -> (&[u8], &[u8]) {
-    match memchr::memchr(b'=', field) {
-        Some(equals) => (&field[..equals], &field[equals + 1..]),
-        None => (field, &[][..]),
-    }
-}
-
-/// The form as it is, less the fields that `take` returns true for.
-pub fn without(form: &[u8], mut take: impl FnMut(&[u8], &[u8]) -> bool) -> Vec<u8> {
-    let mut rest = Vec::new();
-    for field in form.split(|&byte| byte == b'&') {
-        let (name, value) = name_and_value(field);
-        if !take(name, value) {
-            rest.extend_from_slice(field);
-            rest.push(b'&');
-        }
-    }
-    rest.pop();
-    rest
-}
-
-pub fn has_field(form: &[u8], names: &[&[u8]]) -> bool {
-    fields(form).any(|(name, _)| names.contains(&name))
-}
-
-/// Returns the first field that has one of `payload_names`, still encoded. All others join `params`.
-pub fn read<'a>(form: &'a [u8], payload_names: &[&[u8]], params: &mut Params) -> Result<Option<&'a [u8]>, Failure> {
-    let (mut payload, mut failure) = (None, None);
-    for (name, value) in fields(form) {
-        if payload.is_none() && payload_names.contains(&name) {
-            payload = Some(value);
-        } else if params.pairs.len() == MAX_FIELDS {
-            return Err(Refusal::TooManyFields.into());
-        } else if let (Some(name), Some(value)) = (params.add(name), params.add(value)) {
-            params.pairs.push((name, value));
-        } else {
-            failure.get_or_insert_with(|| {
-                let name = String::from_utf8_lossy(&name[..name.len().min(64)]);
-                Failure::Undecodable(Fault::InvalidUtf8, format!("the parameter {name} is not UTF-8"))
-            });
-        }
-    }
-    failure.map_or(Ok(payload), Err)
+/// What a query or a form holds besides `params`.
+pub struct Remainder<'a> {
+    /// Still encoded.
+    pub payload: Option<&'a [u8]>,
+    /// If a parameter is not UTF-8: the form without its payload and its keys, and which parameter that is.
+    pub fault: Option<(Vec<u8>, String)>,
 }
 
 impl Params {
+    /// Takes all fields but the first that has one of `payload_names`, and those that `take_key` returns true for.
+    pub fn read<'a>(
+        &mut self,
+        form: &'a [u8],
+        payload_names: &[&str],
+        mut take_key: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<Remainder<'a>, Refusal> {
+        let is_payload = |name: &[u8]| payload_names.iter().any(|known| known.as_bytes() == name);
+        let (mut payload, mut bad_name) = (None, None);
+        for (name, value) in form::fields(form) {
+            if payload.is_none() && is_payload(name) {
+                payload = Some(value);
+            } else if self.pairs.len() == MAX_FIELDS {
+                return Err(Refusal::TooManyFields);
+            } else if !take_key(name, value) {
+                match (self.add(name), self.add(value)) {
+                    (Some(name), Some(value)) => self.pairs.push((name, value)),
+                    _ => bad_name = bad_name.or(Some(&name[..name.len().min(64)])),
+                }
+            }
+        }
+        let fault = bad_name.map(|name| {
+            let rest = form::without(form, |name, value| is_payload(name) || take_key(name, value));
+            (rest, format!("the parameter {} is not UTF-8", String::from_utf8_lossy(name)))
+        });
+        Ok(Remainder { payload, fault })
+    }
+
+    pub fn hide(&mut self, keys: &Keys) {
+        keys.hide(&mut self.text);
+    }
+
     fn add(&mut self, encoded: &[u8]) -> Option<Range<usize>> {
         let start = self.text.len();
         self.text.reserve(encoded.len().max(if start == 0 { 128 } else { 0 }));

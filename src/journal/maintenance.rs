@@ -16,7 +16,7 @@ use super::folders::Tier;
 use super::space::Space;
 use super::stream::Stream;
 use super::{Cursor, Subscription, damage, spill};
-use crate::metrics::Throttle;
+use crate::logging::Throttle;
 
 const SPILL_INTERVAL: Duration = Duration::from_millis(5);
 const IDLE_INTERVAL: Duration = Duration::from_millis(20);
@@ -26,14 +26,14 @@ const ROOM_KEPT: Duration = Duration::from_secs(60);
 
 /// How a server leaves the records that it could not deliver.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Parting {
+pub enum Shutdown {
     /// Where they are, for the server that has replaced it.
     Handover,
     /// On disk.
     Stop,
 }
 
-pub struct Keeper {
+pub struct Maintenance {
     space: Arc<Space>,
     subscriptions: Vec<Subscription>,
     /// The workers' streams.
@@ -52,7 +52,7 @@ pub struct Keeper {
     spill_log: Throttle,
 }
 
-impl Keeper {
+impl Maintenance {
     pub fn new(
         space: Arc<Space>,
         subscriptions: Vec<Subscription>,
@@ -60,7 +60,7 @@ impl Keeper {
         new_waiting: Receiver<Arc<Stream>>,
     ) -> io::Result<Self> {
         LazyLock::force(&damage::DAMAGED);
-        let keeper = Self {
+        let maintenance = Self {
             census: Census::start(&subscriptions)?,
             compactor: Compactor::start(space.clone())?,
             space,
@@ -74,15 +74,15 @@ impl Keeper {
             room: (0, Instant::now()),
             spill_log: Throttle::new(),
         };
-        keeper.own.iter().for_each(|stream| keeper.include(stream));
-        Ok(keeper)
+        maintenance.own.iter().for_each(|stream| maintenance.include(stream));
+        Ok(maintenance)
     }
 
-    /// Works until `parting` says how to leave. The cursors of adopted streams go to `cursors`.
-    pub fn run(mut self, cursors: &mpsc::Sender<Cursor>, parting: &Receiver<Parting>) -> anyhow::Result<()> {
+    /// Works until `shutdown` says how to leave. The cursors of adopted streams go to `cursors`.
+    pub fn run(mut self, cursors: &mpsc::Sender<Cursor>, shutdown: &Receiver<Shutdown>) -> anyhow::Result<()> {
         let mut next_round = Instant::now();
-        let parting = loop {
-            self.space.keeper_seen.note();
+        let shutdown = loop {
+            self.space.maintained.note();
             self.take_waiting();
             // What a replaced server leaves in memory is not safe from deletion until it is adopted, so that is prompt.
             if self.become_adopter() || Instant::now() >= next_round {
@@ -91,15 +91,15 @@ impl Keeper {
                 next_round = Instant::now() + ROUND_INTERVAL;
             }
             let pause = self.relieve_memory();
-            match parting.recv_timeout(pause) {
+            match shutdown.recv_timeout(pause) {
                 Err(RecvTimeoutError::Timeout) => {}
                 // The server is failing, and its workers may still be writing. The next one adopts all as it is.
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                Ok(parting) => break parting,
+                Ok(shutdown) => break shutdown,
             }
         };
         let is_deleted = self.is_deleted();
-        if parting == Parting::Stop {
+        if shutdown == Shutdown::Stop {
             // A server that this one replaced may have left only just now.
             self.become_adopter();
             self.adopt().for_each(drop);
@@ -109,7 +109,7 @@ impl Keeper {
         self.adopted.append(&mut self.waiting);
         self.adopted.append(&mut self.own);
         self.tidy();
-        if parting == Parting::Stop || is_deleted {
+        if shutdown == Shutdown::Stop || is_deleted {
             self.move_all_to_disk().context("some undelivered records may not be on disk")?;
         }
         Ok(())

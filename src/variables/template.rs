@@ -5,7 +5,7 @@ use std::io::Write;
 
 use serde::Deserialize;
 
-use super::{Scope, variables};
+use super::{View, is_built_in};
 use crate::units::Invalid;
 
 /// The variable that holds an event's JSON. A format that uses it gives a line per event.
@@ -52,8 +52,7 @@ impl Template {
 
     /// The variables that the config has to declare.
     pub fn own_variables(&self) -> impl Iterator<Item = &str> {
-        let is_given =
-            |name: &str| name == EVENT || name.parse::<u8>().is_ok() || variables::is_built_in(name.as_bytes());
+        let is_given = |name: &str| name == EVENT || name.parse::<u8>().is_ok() || is_built_in(name.as_bytes());
         self.names().filter(move |name| !is_given(name))
     }
 
@@ -61,7 +60,7 @@ impl Template {
         self.names().any(|name| name == EVENT)
     }
 
-    pub fn render(&self, scope: &Scope, event: &[u8]) -> Vec<u8> {
+    pub fn render(&self, view: &View, event: &[u8]) -> Vec<u8> {
         let mut line = Vec::with_capacity(256);
         for (text, name) in &self.parts {
             line.extend_from_slice(text.as_bytes());
@@ -69,7 +68,7 @@ impl Template {
                 None => {}
                 // It is JSON on one line already.
                 Some(EVENT) => line.extend_from_slice(if event.is_empty() { b"{}" } else { event }),
-                Some(name) => match variables::get(scope, name.as_bytes()) {
+                Some(name) => match view.get(name.as_bytes()) {
                     Some(value) => value.iter().for_each(|&byte| self.escape.write(byte, &mut line)),
                     None if self.escape == Escape::Default => line.push(b'-'),
                     None => {}
@@ -82,9 +81,9 @@ impl Template {
 
 /// A route's `vars`, each after those that it uses.
 #[derive(Default)]
-pub struct Variables(Vec<(String, Template)>);
+pub struct Assignments(Vec<(String, Template)>);
 
-impl Variables {
+impl Assignments {
     pub fn parse(written: &BTreeMap<String, String>) -> Result<Self, Invalid> {
         let (mut waiting, mut ordered) = (Vec::new(), Vec::new());
         for (name, text) in written {
@@ -106,13 +105,6 @@ impl Variables {
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Template)> {
         self.0.iter().map(|(name, template)| (name.as_str(), template))
-    }
-
-    pub fn set(&self, scope: &mut Scope) {
-        for (name, template) in self.iter() {
-            let value = template.render(scope, b"");
-            scope.context.set_variable(name.as_bytes(), Some(value));
-        }
     }
 }
 

@@ -8,7 +8,9 @@ use flate2::Compression;
 use flate2::bufread::GzEncoder;
 use hyper::header;
 
-use crate::request::Reply;
+use super::{Defaults, Visit};
+
+pub const DEFAULTS: Defaults = Defaults { methods: &["GET"], ..Defaults::PLAIN };
 
 const SCRIPT: &[u8] = include_bytes!("tracker.js");
 
@@ -18,7 +20,8 @@ static GZIPPED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     gzipped
 });
 
-pub fn serve(accepts_gzip: bool, reply: &mut Reply) {
+pub fn respond(Visit { request, reply, .. }: Visit) {
+    let accepts_gzip = request.accepts_gzip();
     reply.set(header::CONTENT_TYPE, "text/javascript; charset=utf-8");
     reply.set(header::CACHE_CONTROL, "public, max-age=3600");
     reply.set(header::VARY, "Accept-Encoding");

@@ -20,8 +20,7 @@ use tokio::process::{Child, Command};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::account::Account;
-use crate::channel::Channel;
+use super::{Channel, Credentials};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -31,21 +30,21 @@ type Order = (PathBuf, oneshot::Sender<io::Result<File>>);
 
 pub struct Opener {
     /// Absent if it is the server's own.
-    account: Option<Account>,
+    credentials: Option<Credentials>,
     orders: OnceLock<mpsc::Sender<Order>>,
 }
 
 impl Opener {
-    pub fn new(account: &Account, server: &Account) -> Self {
-        Self { account: (account != server).then(|| account.clone()), orders: OnceLock::new() }
+    pub fn new(credentials: &Credentials, server: &Credentials) -> Self {
+        Self { credentials: (credentials != server).then(|| credentials.clone()), orders: OnceLock::new() }
     }
 
     /// Must be called before the server drops root.
     pub async fn start(&self) -> anyhow::Result<()> {
-        let Some(account) = self.account.clone() else { return Ok(()) };
-        let (process, (orders, queue)) = (Process::start(&account).await?, mpsc::channel(QUEUE));
+        let Some(credentials) = self.credentials.clone() else { return Ok(()) };
+        let (process, (orders, queue)) = (Process::start(&credentials).await?, mpsc::channel(QUEUE));
         self.orders.get_or_init(|| orders);
-        tokio::spawn(supervise(process, account, queue));
+        tokio::spawn(supervise(process, credentials, queue));
         Ok(())
     }
 
@@ -55,7 +54,7 @@ impl Opener {
     }
 
     pub async fn open(&self, path: &Path) -> io::Result<File> {
-        if self.account.is_none() {
+        if self.credentials.is_none() {
             return Ok(open(path)?.into());
         }
         // As with nginx in front of php-fpm, a file that is private to the other user stays so.
@@ -75,12 +74,12 @@ fn open(path: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
 }
 
-async fn supervise(mut process: Process, account: Account, mut queue: mpsc::Receiver<Order>) {
+async fn supervise(mut process: Process, credentials: Credentials, mut queue: mpsc::Receiver<Order>) {
     loop {
         process.serve(&mut queue).await;
         tracing::warn!("the file opener died");
         tokio::time::sleep(RESTART_PAUSE).await;
-        match Process::start(&account).await {
+        match Process::start(&credentials).await {
             Ok(next) => process = next,
             Err(error) => return tracing::error!("{error:#}"),
         }
@@ -94,7 +93,7 @@ struct Process {
 }
 
 impl Process {
-    async fn start(account: &Account) -> anyhow::Result<Self> {
+    async fn start(credentials: &Credentials) -> anyhow::Result<Self> {
         let ((messages, its_messages), (files, its_files)) = (UnixStream::pair()?, UnixStream::pair()?);
         // This very binary, even if an upgrade has replaced the file.
         let child = Command::new("/proc/self/exe")
@@ -108,7 +107,7 @@ impl Process {
             .spawn()
             .context("cannot start the file opener")?;
         let mut process = Self { child, messages: Channel::new(messages)?, files: Channel::new(files)? };
-        process.messages.send(account).await?;
+        process.messages.send(credentials).await?;
         let started: Result<(), String> = process.messages.receive().await.context("the file opener died")?;
         started.map(|()| process).map_err(|reason| anyhow!(reason))
     }
@@ -147,7 +146,7 @@ pub async fn run() -> anyhow::Result<()> {
         [SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
             .map(signal);
 
-    let assumed = messages.receive::<Account>().await?.assume();
+    let assumed = messages.receive::<Credentials>().await?.assume();
     messages.send(&assumed.as_ref().map_err(|error| format!("{error:#}"))).await?;
     assumed?;
     while let Ok(path) = messages.receive::<OsString>().await {

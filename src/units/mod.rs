@@ -1,19 +1,20 @@
 //! How settings are written: durations, sizes, addresses, and values that may be one or a list.
 
+mod address;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
-use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
-use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use ipnet::IpNet;
 use jiff::{Span, SpanRelativeTo};
 use serde::de::value::SeqAccessDeserializer;
-use serde::de::{Error, IntoDeserializer, SeqAccess, Visitor};
+use serde::de::{DeserializeOwned, Error, IntoDeserializer, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use toml::Value;
+
+pub use address::{PeerAddress, addresses, networks};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -33,15 +34,15 @@ pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Erro
     usize::try_from(ByteSize::deserialize(deserializer)?.as_u64()).map_err(D::Error::custom)
 }
 
-/// Wraps a reader for a key that may be absent.
-macro_rules! optional {
-    ($name:ident, $reader:ident, $type:ty) => {
-        pub fn $name<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<$type>, D::Error> {
-            $reader(deserializer).map(Some)
-        }
-    };
+pub fn optional_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    size(deserializer).map(Some)
 }
-optional!(optional_size, size, usize);
+
+/// Reads a table. An error names the key at fault.
+pub fn read<'de, T: DeserializeOwned>(table: impl Deserializer<'de, Error = toml::de::Error>) -> Result<T, Invalid> {
+    serde_path_to_error::deserialize(table)
+        .map_err(|error| Invalid::new(error.path().to_string().trim_start_matches('.'), error.inner().message()))
+}
 
 /// Reads one string, or a list of them.
 pub fn one_or_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
@@ -64,68 +65,6 @@ pub fn one_or_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer:
     }
 
     deserializer.deserialize_any(OneOrList(PhantomData))
-}
-
-/// Reads one `host:port`, or a list of them.
-pub fn addresses<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<SocketAddr>, D::Error> {
-    let address = |text: String| {
-        let found = text.to_socket_addrs().ok().and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
-        found.ok_or_else(|| D::Error::custom(format!(r#"{text:?} is not an address such as "127.0.0.1:8080""#)))
-    };
-    one_or_list(deserializer)?.into_iter().map(address).collect()
-}
-
-/// Reads one address or network, or a list of them.
-pub fn networks<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<IpNet>, D::Error> {
-    let network = |text: String| {
-        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from));
-        network
-            .map_err(|_| D::Error::custom(format!(r#"{text:?} is not an address or a network such as "10.0.0.0/8""#)))
-    };
-    one_or_list(deserializer)?.into_iter().map(network).collect()
-}
-
-/// A socket to connect to.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(try_from = "String")]
-pub enum PeerAddress {
-    Unix(PathBuf),
-    Tcp(String),
-}
-
-impl TryFrom<String> for PeerAddress {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let name = text.strip_prefix("tcp:").map_or(&*text, |name| name.trim_start_matches("//"));
-        let is_tcp = name.rsplit_once(':').is_some_and(|(host, port)| {
-            port.parse::<u16>().is_ok() && !host.is_empty() && (host.starts_with('[') || !host.contains(':'))
-        });
-        match text.strip_prefix("unix:") {
-            Some(path) if !path.is_empty() => Ok(Self::Unix(path.into())),
-            None if is_tcp => Ok(Self::Tcp(name.into())),
-            _ => Err(r#"expected "unix:/path" or "tcp:host:port""#),
-        }
-    }
-}
-
-impl PeerAddress {
-    /// Starts a relative path at `folder`.
-    pub fn resolve(self, folder: &Path) -> Result<Self, String> {
-        let Self::Unix(path) = self else { return Ok(self) };
-        let path = folder.join(path);
-        socket2::SockAddr::unix(&path).map_err(|error| format!("{}: {error}", path.display()))?;
-        Ok(Self::Unix(path))
-    }
-}
-
-impl fmt::Display for PeerAddress {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match self {
-            Self::Unix(path) => write!(formatter, "unix:{}", path.display()),
-            Self::Tcp(name) => write!(formatter, "tcp:{name}"),
-        }
-    }
 }
 
 /// Another program's settings, as text. Written without quotes, a name with dots makes tables in TOML.

@@ -1,9 +1,10 @@
-//! Accounts for a request that has ended: in the metrics, and in the tail if it was turned down.
+//! Counts a request that has ended, and shows it in the tail if it was turned down.
 
 use hyper::header::{ORIGIN, USER_AGENT};
 use serde_json::json;
 
-use super::Exchange;
+use super::exchange::Exchange;
+use crate::intake::State;
 use crate::tail::Kind;
 
 pub fn run(exchange: &Exchange) {
@@ -12,9 +13,7 @@ pub fn run(exchange: &Exchange) {
     worker.latency.add(request.started.elapsed());
     let (status, error, detail) = match refusal {
         Some(refusal) => (refusal.status(), refusal.label(), refusal.message().trim_end()),
-        None if exchange.is_denied && exchange.beacon_route.is_some() => {
-            (reply.status, "denied", "A script turned it down.")
-        }
+        None if exchange.intake.state() == State::Denied => (reply.status, "denied", "A script turned it down."),
         None => return,
     };
     // The query is left out, because it may hold a write key.
@@ -30,5 +29,10 @@ pub fn run(exchange: &Exchange) {
         "origin": text(request.header(ORIGIN)),
         "ua": text(request.header(USER_AGENT)),
     });
-    worker.tap.borrow_mut().offer(Kind::Refused, request.time.as_millisecond(), "", &[summary.to_string().as_bytes()]);
+    worker.store.tap.borrow_mut().offer(
+        Kind::Refused,
+        request.time.as_millisecond(),
+        "",
+        &[summary.to_string().as_bytes()],
+    );
 }

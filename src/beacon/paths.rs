@@ -1,0 +1,145 @@
+//! Finds and removes members of an object that the scanner has already validated and compacted.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use super::scan::plain_length;
+
+/// Paths into an object, as a tree, so that one pass finds them all. Each has a number, from 0.
+#[derive(Default)]
+pub struct Paths {
+    root: Node,
+    count: usize,
+}
+
+#[derive(Default)]
+struct Node {
+    name: String,
+    /// Set if a path ends here.
+    number: Option<usize>,
+    children: Vec<Node>,
+}
+
+/// Where a member is: from the start of its name to the end of its value.
+pub struct Member {
+    start: usize,
+    pub value: Range<usize>,
+}
+
+impl Paths {
+    pub fn len(&self) -> usize {
+        self.count
+    }
+
+    /// Returns the path's number.
+    pub fn add<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) -> usize {
+        let end = names.into_iter().fold(&mut self.root, |node, name| {
+            let index = node.children.iter().position(|child| child.name == name).unwrap_or_else(|| {
+                node.children.push(Node { name: name.into(), ..Node::default() });
+                node.children.len() - 1
+            });
+            &mut node.children[index]
+        });
+        self.count += usize::from(end.number.is_none());
+        *end.number.get_or_insert(self.count - 1)
+    }
+
+    /// Visits each member of the object at `place` that a path leads to, with that path's number.
+    pub fn find(&self, json: &[u8], place: &Range<usize>, mut visit: impl FnMut(usize, Member)) {
+        if !place.is_empty() && self.count > 0 {
+            self.root.walk(json, place.start, &mut visit);
+        }
+    }
+
+    /// Shrinks the object at `place` by the members that `take` returns true for, given their value.
+    pub fn remove(&self, json: &mut [u8], place: &mut Range<usize>, mut take: impl FnMut(&[u8]) -> bool) {
+        let (mut rest, mut copied) = (Vec::new(), place.start);
+        self.find(json, place, |_, Member { start, value }| {
+            if take(&json[value.clone()]) {
+                rest.extend_from_slice(&json[copied..start]);
+                // One of the commas beside it goes with it.
+                let is_last = json[value.end] != b',';
+                rest.pop_if(|before| is_last && *before == b',');
+                copied = value.end + usize::from(!is_last);
+            }
+        });
+        if copied > place.start {
+            rest.extend_from_slice(&json[copied..place.end]);
+            place.end = place.start + rest.len();
+            json[place.clone()].copy_from_slice(&rest);
+        }
+    }
+}
+
+impl Node {
+    /// Goes through the object that starts at `at`, and returns its end.
+    fn walk(&self, json: &[u8], mut at: usize, visit: &mut impl FnMut(usize, Member)) -> usize {
+        at += 1;
+        while json[at] == b'"' {
+            let value = string_end(json, at) + 1;
+            let child = self.child(&json[at..value - 1]);
+            let end = match child {
+                Some(child) if json[value] == b'{' && !child.children.is_empty() => child.walk(json, value, visit),
+                _ => value_end(json, value),
+            };
+            if let Some(number) = child.and_then(|child| child.number) {
+                visit(number, Member { start: at, value: value..end });
+            }
+            at = end + usize::from(json[end] == b',');
+        }
+        at + 1
+    }
+
+    fn child(&self, quoted: &[u8]) -> Option<&Self> {
+        let named = |name: &[u8]| self.children.iter().find(|child| child.name.as_bytes() == name);
+        if quoted.contains(&b'\\') { named(text(quoted)?.as_bytes()) } else { named(&quoted[1..quoted.len() - 1]) }
+    }
+}
+
+/// A value as text: a string's characters, or a number or boolean as written.
+pub fn text(value: &[u8]) -> Option<Cow<'_, str>> {
+    match value {
+        [] | [b'{' | b'[' | b'n', ..] => None,
+        [b'"', ..] if value.contains(&b'\\') => serde_json::from_slice(value).ok().map(Cow::Owned),
+        [b'"', plain @ .., b'"'] | plain => str::from_utf8(plain).ok().map(Cow::Borrowed),
+    }
+}
+
+fn string_end(json: &[u8], mut at: usize) -> usize {
+    loop {
+        at += 1 + plain_length(&json[at + 1..]);
+        if json[at] == b'"' {
+            return at + 1;
+        }
+        at += 1;
+    }
+}
+
+fn value_end(json: &[u8], mut at: usize) -> usize {
+    let mut depth = 0;
+    loop {
+        match json[at] {
+            b',' | b'}' | b']' if depth == 0 => return at,
+            b'{' | b'[' => depth += 1,
+            b'}' | b']' => depth -= 1,
+            b'"' => at = string_end(json, at) - 1,
+            _ => {}
+        }
+        at += 1;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_path_finds_its_own_member_and_no_namesake() {
+        let json = br#"{"a":{"id":"inner","b":["}\"",{"n":2}]},"n":1.10,"\u0069d":"caf\u00e9","z":null}"#;
+        let (mut paths, mut found) = (Paths::default(), Vec::new());
+        let numbers = ["id", "a.id", "n", "b", "z", "z.y", "n"].map(|path| paths.add(path.split('.')));
+        assert_eq!(numbers, [0, 1, 2, 3, 4, 5, 2]);
+        paths.find(json, &(0..json.len()), |number, member| found.push((number, text(&json[member.value]))));
+        assert_eq!(found, [(1, Some("inner".into())), (2, Some("1.10".into())), (0, Some("café".into())), (4, None)]);
+    }
+}

@@ -1,0 +1,64 @@
+//! `content = "beacon"`: takes events in one dialect, and answers as that dialect does.
+
+use hyper::{Method, StatusCode};
+use serde::{Deserialize, Deserializer};
+
+use super::{Defaults, Surroundings, Visit};
+use crate::beacon::dialect::{self, Dialect};
+use crate::beacon::{Keys, identity};
+use crate::intake::Rules;
+use crate::units::{self, Invalid};
+
+pub const DEFAULTS: Defaults = Defaults {
+    methods: &["GET", "POST"],
+    always_methods: &["OPTIONS"],
+    identity: identity::Mode::Set,
+    ..Defaults::PLAIN
+};
+
+#[derive(Deserialize)]
+pub struct Settings {
+    dialect: Option<String>,
+    #[serde(default, deserialize_with = "some_list")]
+    write_keys: Option<Vec<String>>,
+    #[serde(flatten)]
+    intake: toml::Table,
+}
+
+fn some_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+    units::one_or_list(deserializer).map(Some)
+}
+
+pub struct Beacon {
+    pub rules: Rules,
+}
+
+impl Beacon {
+    pub fn new(settings: Settings, route: &Surroundings) -> Result<Self, Invalid> {
+        let dialect = settings.dialect.as_deref().map_or(Ok(dialect::NATIVE), find_dialect)?;
+        let mut rules = Rules::new(units::read(settings.intake)?, dialect)?;
+        rules.prefix = route.prefix.map(|prefix| prefix.strip_suffix(b"/").unwrap_or(prefix).into());
+        if let Some(keys) = settings.write_keys {
+            Invalid::unless(dialect.has_keys(), "write_keys", "needs a `dialect` whose SDKs send a key")?;
+            Invalid::unless(keys.len() <= Keys::MAX_LISTED, "write_keys", "holds more than 10,000 keys")?;
+            keys.iter().for_each(|key| rules.write_keys.add(key.as_bytes()));
+            let is_usable = !rules.write_keys.is_empty() && keys.iter().all(|key| !key.is_empty());
+            Invalid::unless(is_usable, "write_keys", "needs at least one key, and none that is empty")?;
+        }
+        Ok(Self { rules })
+    }
+}
+
+fn find_dialect(name: &str) -> Result<&'static Dialect, Invalid> {
+    let names = || dialect::ALL.iter().map(|dialect| dialect.name).collect::<Vec<_>>().join(", ");
+    let found = dialect::ALL.iter().copied().find(|dialect| dialect.name == name);
+    found.ok_or_else(|| Invalid::new("dialect", format!("must be one of {}", names())))
+}
+
+pub fn respond(Visit { request, reply, intake, .. }: Visit) {
+    if request.head.method == Method::OPTIONS {
+        reply.status = StatusCode::NO_CONTENT;
+    } else {
+        intake.answer(request, reply);
+    }
+}

@@ -1,0 +1,81 @@
+//! A request's events, from its bytes to their commit: `open`, `read`, any edits by scripts, and `commit`.
+
+mod call;
+mod reading;
+mod records;
+mod rules;
+mod store;
+mod verdict;
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+pub use records::{Ending, Recording};
+pub use rules::Rules;
+pub use store::{Store, Unstored};
+
+use crate::beacon::Batch;
+use crate::journal::Entries;
+use crate::request::Refusal;
+use call::Call;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum State {
+    #[default]
+    Pending,
+    /// A script has turned the events down, or has yet to let them pass.
+    Denied,
+    /// Whatever was to be recorded of the request has been, or its client has been told that it could not.
+    Committed,
+}
+
+#[derive(Default)]
+pub struct Intake {
+    state: State,
+    /// Set from when the request reaches a route that takes events.
+    call: Option<Call>,
+    /// The rules that `batch` was decoded by. Its events are recorded wherever a script sends the request next.
+    read_by: Option<&'static Rules>,
+    pub batch: Batch,
+    /// What `batch` was first decoded from, in case a script changes it and then fails.
+    input: Bytes,
+    /// The most that its records may take.
+    record_limit: usize,
+    /// What scripts have sent, until it is committed.
+    pub outbox: Entries,
+    /// Shared by a request and its subrequests, and set if one of them could not commit its records.
+    loss: Option<Rc<Cell<Option<Refusal>>>>,
+}
+
+impl Intake {
+    pub fn state(&self) -> State {
+        self.state
+    }
+
+    pub fn has_read_events(&self) -> bool {
+        self.read_by.is_some()
+    }
+
+    /// Denies the events, or lets them pass, unless they have been committed.
+    pub fn judge(&mut self, may_pass: bool) {
+        if self.has_read_events() && self.state != State::Committed {
+            self.state = if may_pass { State::Pending } else { State::Denied };
+        }
+    }
+
+    /// An intake for a subrequest. If that loses its records, this one's commit fails too.
+    pub fn for_subrequest(&mut self) -> Self {
+        Self { loss: Some(self.loss.get_or_insert_default().clone()), ..Self::default() }
+    }
+
+    pub fn note_loss(&self, refusal: Refusal) {
+        self.loss.iter().for_each(|loss| loss.update(|earlier| earlier.or(Some(refusal))));
+    }
+
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        self.batch.size() + self.outbox.capacity()
+    }
+}

@@ -1,0 +1,172 @@
+//! Writes a request's records, or its lines in the route's `format`, and commits them with what its scripts have sent.
+
+use std::mem;
+
+use hyper::header::{REFERER, USER_AGENT};
+
+use super::verdict::{Case, Verdict, verdict};
+use super::{Intake, State, Store, Unstored};
+use crate::beacon::dialect::NATIVE;
+use crate::beacon::{self, Batch};
+use crate::journal::{self, Entry};
+use crate::record::{self, Access, Envelope, Fault, Record, Rejection, Topic};
+use crate::request::Refusal;
+use crate::tail::Kind;
+use crate::variables::{Template, View};
+
+/// What nginx logs for a client that left.
+const CLIENT_CLOSED: u16 = 499;
+
+/// Where a route's records go, and in which form.
+pub struct Recording {
+    pub accepted: Topic,
+    pub rejected: Topic,
+    /// `accepted`, and those in `topic_map`.
+    pub listed: Vec<Topic>,
+    pub format: Option<Template>,
+    /// False on a route that records the request itself.
+    pub takes_events: bool,
+}
+
+/// How a request stands when it is committed.
+pub struct Ending<'a> {
+    /// Absent if only what scripts have sent is to be committed.
+    pub recording: Option<&'static Recording>,
+    pub view: View<'a>,
+    pub refusal: Option<Refusal>,
+    pub script_error: Option<&'a str>,
+    pub may_wait: bool,
+}
+
+impl Intake {
+    /// The request's own records are committed at most once. What scripts send afterwards goes with the next call.
+    pub fn commit(&mut self, store: &Store, ending: &Ending) -> Result<(), Unstored> {
+        let loss = self.loss.as_ref().and_then(|loss| loss.get());
+        let outcome = loss.map_or_else(|| self.write(store, ending), |refusal| Err(Unstored::Refused(refusal)));
+        match outcome {
+            Err(Unstored::MustWait(_)) => return outcome,
+            Err(Unstored::Refused(_)) => self.note_loss(Refusal::JournalFull),
+            Ok(()) => {}
+        }
+        self.outbox = Default::default();
+        if self.state == State::Pending && ending.recording.is_some() {
+            self.state = State::Committed;
+        }
+        outcome
+    }
+
+    fn write(&mut self, store: &Store, ending: &Ending) -> Result<(), Unstored> {
+        let Ending { view, refusal, script_error, .. } = ending;
+        let only_outbox = |intake: &Self| store.commit(0, |_| {}, &intake.outbox, ending.may_wait);
+        let Some(recording @ &Recording { takes_events, .. }) = ending.recording else { return only_outbox(self) };
+        let (consent, has_failed_script) = (view.identity.consent, script_error.is_some());
+        let mut access = None;
+        match verdict(Case { state: self.state, consent, takes_events, refusal: *refusal, has_failed_script }) {
+            Verdict::OptedOut => return only_outbox(self).inspect(|()| store.opted_out.add(1)),
+            Verdict::Nothing => return only_outbox(self),
+            Verdict::Events | Verdict::Input if self.batch.events.is_empty() => return only_outbox(self),
+            Verdict::Events => {}
+            Verdict::Input => {
+                let rejection = Rejection::new(Fault::ScriptError, script_error.unwrap_or_default(), &self.input);
+                self.batch.events = vec![rejection.into()];
+            }
+            Verdict::Access => {
+                // A line in a `format` has no `params`, so none can keep it from being written.
+                let query = if recording.format.is_some() { b"" } else { view.request.query() };
+                if self.batch.events.is_empty() {
+                    self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..beacon::params_only(query) };
+                }
+                self.record_limit = usize::MAX;
+                let status =
+                    if *refusal == Some(Refusal::Abandoned) { CLIENT_CLOSED } else { view.reply.status.as_u16() };
+                access = Some(Access { status, bytes: view.body_bytes(), duration: view.request.started.elapsed() });
+            }
+        }
+        if let Some(format) = &recording.format {
+            self.write_lines(format, recording, view).map_err(Unstored::Refused)?;
+        }
+        self.write_records(store, recording, ending, access)
+    }
+
+    /// Replaces the accepted events with lines in the outbox.
+    fn write_lines(&mut self, format: &Template, recording: &Recording, view: &View) -> Result<(), Refusal> {
+        let (limit, time) = (self.record_limit.saturating_add(self.outbox.size()), view.request.time.as_millisecond());
+        let (Batch { text, events, .. }, mut is_wanted) = (&mut self.batch, true);
+        for event in events.iter_mut().filter(|event| event.rejection.is_none() && !event.is_dropped) {
+            if mem::replace(&mut is_wanted, format.is_per_event()) {
+                let key = event.visitor.as_deref().map_or(view.identity.visitor.as_bytes(), str::as_bytes);
+                let topic = event.topic.unwrap_or(&recording.accepted);
+                self.outbox.push(Entry { topic, key, time, payload: &format.render(view, &text[event.json.clone()]) });
+            }
+            if self.outbox.size() > limit {
+                return Err(Refusal::RecordsTooLarge);
+            }
+            event.is_dropped = true;
+        }
+        Ok(())
+    }
+
+    fn write_records(
+        &self,
+        store: &Store,
+        recording: &Recording,
+        ending: &Ending,
+        access: Option<Access>,
+    ) -> Result<(), Unstored> {
+        let (view @ View { request, identity, .. }, batch) = (&ending.view, &self.batch);
+        let extras = view.privacy.map(|privacy| privacy.extras(&request.head.headers, identity.consent));
+        let ([headers, cookies], mut frame) = (&extras.unwrap_or_default(), store.frame.borrow_mut());
+        frame.set(&Envelope {
+            request_id: request.id,
+            time: request.time,
+            ip: view.address(request.client),
+            method: request.head.method.as_str(),
+            host: request.host(),
+            path: &request.path,
+            dialect: self.read_by.map(|rules| rules.dialect.name).filter(|name| *name != NATIVE.name).unwrap_or(""),
+            ua: request.header(USER_AGENT),
+            referer: request.header(REFERER),
+            uuid: identity.visitor.as_bytes(),
+            ssid: identity.session.as_bytes(),
+            ucid: &identity.user,
+            new_visitor: identity.visitor.novelty(),
+            new_session: identity.session.novelty(),
+            params: batch.slice(&batch.params),
+            params_repeated: batch.slice(&batch.params_repeated),
+            headers,
+            cookies,
+            access,
+        });
+        let records = || batch.records(&recording.accepted, &recording.rejected);
+
+        let (mut payloads, mut size) = (0, 0);
+        for record in records() {
+            let length = frame.pieces(&record, |pieces| pieces.iter().map(|piece| piece.len()).sum());
+            payloads += length;
+            size += journal::entry_size(record.topic, key(view, &record), length);
+        }
+        if payloads > self.record_limit {
+            return Err(Unstored::Refused(Refusal::RecordsTooLarge));
+        }
+
+        let time = request.time.as_millisecond();
+        let fill = |commit: &mut journal::Commit| {
+            for record in records() {
+                let kind = if matches!(record.content, record::Content::Rejected(_)) {
+                    Kind::Rejected
+                } else {
+                    Kind::Accepted
+                };
+                frame.pieces(&record, |pieces| {
+                    commit.push(record.topic, key(view, &record), time, pieces);
+                    store.tap.borrow_mut().offer(kind, time, record.topic, pieces);
+                });
+            }
+        };
+        store.commit(size, fill, &self.outbox, ending.may_wait).inspect(|()| store.count(batch))
+    }
+}
+
+fn key<'a>(view: &View<'a>, record: &Record<'a>) -> &'a [u8] {
+    record.visitor.map_or(view.identity.visitor.as_bytes(), str::as_bytes)
+}

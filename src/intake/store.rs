@@ -1,0 +1,88 @@
+//! A worker's way into the journal, and what counts and shows the records that pass.
+
+use std::cell::RefCell;
+
+use crate::beacon::Batch;
+use crate::journal::{Commit, Entries, Full, Writer};
+use crate::logging::Throttle;
+use crate::metrics::{Metric, Tally};
+use crate::record::{Fault, Frame};
+use crate::request::Refusal;
+use crate::tail::{Kind, Tap};
+use crate::units::KIB;
+
+const OPTED_OUT: Metric = Metric::new("requests_opted_out_total", "Requests left unrecorded at their client's wish.");
+const ACCEPTED: Metric = Metric::new("events_accepted_total", "Records committed, not counting rejected ones.");
+const REJECTED: Metric = Metric::new("events_rejected_total", "Records committed to a rejected topic, by reason.");
+
+/// Only a commit above this size may wait for room.
+const LARGE_COMMIT: usize = 256 * KIB;
+
+pub enum Unstored {
+    /// Nothing has changed, and the commit may be tried again once the journal admits so many bytes.
+    MustWait(usize),
+    Refused(Refusal),
+}
+
+pub struct Store {
+    pub writer: RefCell<Writer>,
+    pub tap: RefCell<Tap>,
+    pub(super) frame: RefCell<Frame>,
+    pub(super) opted_out: Tally,
+    accepted: Tally,
+    rejected: Vec<Tally>,
+}
+
+impl Store {
+    pub fn new(writer: Writer) -> Self {
+        Self {
+            writer: RefCell::new(writer),
+            tap: RefCell::default(),
+            frame: RefCell::default(),
+            opted_out: OPTED_OUT.tally(),
+            accepted: ACCEPTED.tally(),
+            rejected: Fault::ALL.iter().map(|fault| REJECTED.labelled("reason", fault.code())).collect(),
+        }
+    }
+
+    /// Commits what `fill` pushes, which takes `size` bytes, and the outbox: all or nothing.
+    pub fn commit(
+        &self,
+        size: usize,
+        fill: impl FnOnce(&mut Commit),
+        outbox: &Entries,
+        may_wait: bool,
+    ) -> Result<(), Unstored> {
+        let size = size + outbox.size();
+        if size == 0 {
+            return Ok(());
+        }
+        let committed = self.writer.borrow_mut().commit(size, |commit| {
+            fill(commit);
+            for entry in outbox.iter() {
+                commit.push(entry.topic, entry.key, entry.time, &[entry.payload]);
+                self.tap.borrow_mut().offer(Kind::Accepted, entry.time, entry.topic, &[entry.payload]);
+            }
+        });
+        match committed {
+            Ok(()) if outbox.is_empty() => Ok(()),
+            Ok(()) => Ok(self.accepted.add(outbox.len())),
+            Err(Full::Limit) if may_wait && size > LARGE_COMMIT => Err(Unstored::MustWait(size)),
+            Err(full) => {
+                static LOG: Throttle = Throttle::new();
+                let refusal =
+                    if matches!(full, Full::Never(_)) { Refusal::CommitTooLarge } else { Refusal::JournalFull };
+                if LOG.allows() {
+                    tracing::warn!("answering {}, with no room for {size} bytes: {full}", refusal.status().as_u16());
+                }
+                Err(Unstored::Refused(refusal))
+            }
+        }
+    }
+
+    pub(super) fn count(&self, batch: &Batch) {
+        let rejections = batch.events.iter().filter_map(|event| event.rejection.as_ref());
+        let rejected = rejections.inspect(|rejection| self.rejected[rejection.fault as usize].add(1)).count();
+        self.accepted.add(batch.events.iter().filter(|event| !event.is_dropped).count() - rejected);
+    }
+}

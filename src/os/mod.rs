@@ -1,0 +1,14 @@
+//! What the gateway needs of the operating system: users, descriptors, scheduling, and talk between its processes.
+
+mod backoff;
+mod channel;
+mod credentials;
+pub mod opener;
+mod scheduling;
+mod unread;
+
+pub use backoff::Backoff;
+pub use channel::Channel;
+pub use credentials::Credentials;
+pub use scheduling::never_preempt;
+pub use unread::unread_bytes;
