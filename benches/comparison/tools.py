@@ -44,7 +44,7 @@ def install() -> None:
 def build_gateway() -> str:
     if not shutil.which("cargo"):
         sys.exit("cargo is missing: install Rust with rustup, or name a binary with --gateway")
-    command = ["cargo", "build", "--release", "--locked", "--message-format=json-render-diagnostics"]
+    command = ["cargo", "build", "--profile=dist", "--locked", "--message-format=json-render-diagnostics"]
     build = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, check=False)
     if build.returncode:
         sys.exit("the gateway did not build")
