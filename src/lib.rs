@@ -33,6 +33,7 @@ mod tail;
 
 mod metrics;
 mod os;
+
 mod units;
 
 pub use cli::main;

@@ -37,14 +37,8 @@ impl<'a> Document<'a> {
         expand("", &mut self.root)
     }
 
-    /// Reads the table at `key`, as if it did not hold the keys in `without`.
-    pub fn read<T: DeserializeOwned>(&self, key: &str, without: &[&str]) -> Result<T, Invalid> {
-        let mut value = nearest(key, &self.root).clone();
-        if let DeValue::Table(table) = value.get_mut() {
-            without.iter().for_each(|name| drop(table.remove(*name)));
-        }
-        units::read(value.into_deserializer())
-            .map_err(|invalid| if key.is_empty() { invalid } else { invalid.under(key) })
+    pub fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
+        units::read(self.root.clone().into_deserializer())
     }
 
     pub fn explain(&self, Invalid { key, message }: &Invalid) -> anyhow::Error {

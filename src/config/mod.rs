@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
+use serde::de::DeserializeOwned;
 
 pub use source::Source;
 
@@ -45,8 +45,7 @@ struct Tables {
     lua: lua::Settings,
     route: Vec<RouteSettings>,
     php: BTreeMap<String, php::Settings>,
-    /// Read by `sinks`, because a sink's keys depend on its type.
-    sink: BTreeMap<String, IgnoredAny>,
+    sink: BTreeMap<String, sinks::Head>,
 }
 
 impl Config {
@@ -63,13 +62,13 @@ impl Config {
     pub fn table<T: Default + DeserializeOwned>(source: &Source, name: &str) -> anyhow::Result<T> {
         let mut document = Document::parse(source)?;
         document.keep_only(name);
-        let tables = document.expand_environment().and_then(|()| document.read::<BTreeMap<String, T>>("", &[]));
+        let tables = document.expand_environment().and_then(|()| document.read::<BTreeMap<String, T>>());
         Ok(tables.map_err(|invalid| document.explain(&invalid))?.remove(name).unwrap_or_default())
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
         let Tables { mut server, admin, log, identity, privacy, mut journal, lua, route, php, sink } =
-            document.read("", &[])?;
+            document.read()?;
         let folder = source.folder();
         server.resolve(&folder).map_err(|invalid| invalid.under("server"))?;
         admin.validate().map_err(|invalid| invalid.under("admin"))?;
@@ -106,7 +105,7 @@ impl Config {
             route.check_variables(&program).map_err(|invalid| invalid.under(key))?;
         }
         program.check_modules()?;
-        let sinks = sinks::read(document, sink.keys(), &folder, &routes, &program.settings.topics)?;
+        let sinks = sinks::read(sink, &folder, &routes, &program.settings.topics)?;
         let kafka_sinks: Vec<_> = sinks.iter().filter(|sink| sink.is_kafka()).collect();
         let in_kafka = |topic: &&Topic| kafka_sinks.iter().any(|sink| sink.subscription.takes(topic));
         program.kafka_topics =

@@ -1,31 +1,24 @@
 //! Reads the `[sink.NAME]` tables, and checks that every topic has a sink.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
 use serde::Deserialize;
 
-use super::document::Document;
 use crate::journal::Subscription;
 use crate::pipeline::Route;
 use crate::record::Topic;
-use crate::sink::{self, FileSettings, KafkaSettings, Kind, SyslogSettings};
+use crate::sink::{self, Kind};
 use crate::units::{self, Invalid};
 
-/// The keys that every sink has.
+/// The keys that every sink has. The rest are its type's.
 #[derive(Deserialize)]
-struct Head {
-    r#type: Type,
+pub struct Head {
+    r#type: sink::Type,
     #[serde(default, deserialize_with = "listed_topics")]
     topics: Vec<Topic>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Type {
-    File,
-    Kafka,
-    Syslog,
+    #[serde(flatten)]
+    keys: toml::Table,
 }
 
 fn listed_topics<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Vec<Topic>, D::Error> {
@@ -33,9 +26,8 @@ fn listed_topics<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Ve
     topics.ok_or_else(|| serde::de::Error::custom("lists no topic; leave the key out to take all"))
 }
 
-pub fn read<'a>(
-    document: &Document,
-    names: impl Iterator<Item = &'a String>,
+pub fn read(
+    tables: BTreeMap<String, Head>,
     folder: &Path,
     routes: &[Route],
     script_topics: &[Topic],
@@ -51,23 +43,16 @@ pub fn read<'a>(
         written.iter().rev().flat_map(|&(_, a, b)| [(b.clone(), b.clone()), (a.clone(), b.clone())]).collect();
 
     let mut sinks = Vec::new();
-    for name in names {
+    for (name, head) in tables {
         let key = format!("sink.{name}");
-        super::check_name(&key, name)?;
-        let head: Head = document.read(&key, &[])?;
-        let common = &["type", "topics"];
-        let kind = match head.r#type {
-            Type::File => document.read::<FileSettings>(&key, common)?.resolve(folder).map(Kind::File),
-            Type::Kafka => document.read::<KafkaSettings>(&key, common)?.resolve(folder).map(Kind::Kafka),
-            Type::Syslog => document.read::<SyslogSettings>(&key, common)?.resolve(folder).map(Kind::Syslog),
-        };
+        super::check_name(&key, &name)?;
         let brought =
             written.iter().filter(|(_, topic, _)| head.topics.contains(topic)).map(|(_, _, rejected)| *rejected);
         let mut topics: Vec<_> = head.topics.iter().chain(brought).map(Topic::to_string).collect();
         topics.sort();
         topics.dedup();
-        let kind = kind.map_err(|invalid| invalid.under(&key))?;
-        sinks.push(sink::Settings::new(Subscription { sink: name.clone(), topics }, kind, rejected_topics.clone()));
+        let kind = Kind::read(head.r#type, head.keys, folder).map_err(|invalid| invalid.under(&key))?;
+        sinks.push(sink::Settings::new(Subscription { sink: name, topics }, kind, rejected_topics.clone()));
     }
 
     for (key, topic, _) in &written {

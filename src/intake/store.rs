@@ -64,9 +64,11 @@ impl Store {
                 self.tap.borrow_mut().offer(Kind::Accepted, entry.time, entry.topic, &[entry.payload]);
             }
         });
+        if committed.is_ok() && !outbox.is_empty() {
+            self.accepted.add(outbox.len());
+        }
         match committed {
-            Ok(()) if outbox.is_empty() => Ok(()),
-            Ok(()) => Ok(self.accepted.add(outbox.len())),
+            Ok(()) => Ok(()),
             Err(Full::Limit) if may_wait && size > LARGE_COMMIT => Err(Unstored::MustWait(size)),
             Err(full) => {
                 static LOG: Throttle = Throttle::new();

@@ -65,16 +65,16 @@ pub fn candidates(stream: &Stream) -> Vec<Vec<Segment>> {
 pub fn rewrite(stream: &Stream, run: &[Segment]) -> io::Result<()> {
     let (first, last) = (&run[0], &run[run.len() - 1]);
     let compacted_for = readers(stream, last);
-    let note = |compacted_for| {
-        let mut segments = stream.segments();
-        segments.range_mut(first.base..=last.base).for_each(|(_, each)| each.compacted_for = compacted_for);
+    let leave_as_it_is = |compacted_for| {
+        stream.segments().range_mut(first.base..=last.base).for_each(|(_, each)| each.compacted_for = compacted_for);
+        Ok(())
     };
     let bytes = match compact(stream, run) {
         Ok(Some(bytes)) if run.len() > 1 || bytes.len() < first.size => bytes,
-        Ok(Some(_)) => return Ok(note(compacted_for)),
+        Ok(Some(_)) => return leave_as_it_is(compacted_for),
         Err(error) if !super::damage::is_lasting(&error) => return Err(error),
-        // Left as it is, for the sink that reaches the damage to report.
-        _ => return Ok(note(0)),
+        // The sink that reaches the damage reports it.
+        _ => return leave_as_it_is(0),
     };
     if bytes.is_empty() {
         for segment in run {
@@ -93,7 +93,8 @@ pub fn rewrite(stream: &Stream, run: &[Segment]) -> io::Result<()> {
     let mut segments = stream.segments();
     let Some(listed) = segments.get_mut(&first.base) else {
         drop(segments);
-        return Ok(stream.discard(merged));
+        stream.discard(merged);
+        return Ok(());
     };
     *listed = merged;
     let replaced: Vec<_> = run[1..].iter().filter_map(|segment| segments.remove(&segment.base)).collect();

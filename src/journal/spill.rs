@@ -74,7 +74,8 @@ pub fn spill_all(stream: &Stream, limit: usize) -> Result<(), Error> {
         moved = moved.and(spill(stream, segment, limit));
     }
     if stream.segments().is_empty() {
-        return Ok(stream.remove());
+        stream.remove();
+        return Ok(());
     }
     moved.and(save_cursors(stream).map_err(Into::into))?;
     // What a failure leaves is cursors, which agree with those on disk.

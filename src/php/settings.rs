@@ -147,7 +147,7 @@ pub struct Processes {
 }
 
 impl Written {
-    /// `server` is the credentials that the pool runs as, unless it names its own.
+    /// The pool runs as `server`, unless it names a user of its own.
     pub fn resolve(mut self, name: &str, folder: &Path, server: &Credentials) -> Result<Settings, Invalid> {
         let layout = self.layout(folder)?;
         for (key, path) in [("status_path", &self.status_path), ("ping_path", &self.ping_path)] {

@@ -14,20 +14,19 @@ mod syslog;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub use deliveries::Deliveries;
 pub use delivery::Deadline;
 pub use direct::Direct;
-pub use file::{Settings as FileSettings, reopen as reopen_files};
-pub use kafka::Settings as KafkaSettings;
-pub use syslog::Settings as SyslogSettings;
+pub use file::reopen as reopen_files;
 
 use crate::journal::{Entry, Subscription};
 use crate::logging::Throttle;
 use crate::metrics::{Metric, Tally};
 use crate::record::Topic;
+use crate::units::{self, Invalid};
 use returns::{Failure, Returns};
 
 const SPLIT: Metric = Metric::new("sink_split_total", "Records that were too long for a sink, and were sent in parts.");
@@ -63,11 +62,31 @@ trait Sink {
     fn forget_failures(&mut self) {}
 }
 
+/// A sink's `type`.
+#[derive(serde::Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Type {
+    File,
+    Kafka,
+    Syslog,
+}
+
 pub enum Kind {
     Aside(aside::Settings),
+    File(file::Settings),
     Kafka(kafka::Properties),
-    File(FileSettings),
-    Syslog(SyslogSettings),
+    Syslog(syslog::Settings),
+}
+
+impl Kind {
+    /// `keys` are those that not every sink has. Relative paths start at `folder`.
+    pub fn read(r#type: Type, keys: toml::Table, folder: &Path) -> Result<Self, Invalid> {
+        match r#type {
+            Type::File => units::read::<file::Settings>(keys)?.resolve(folder).map(Self::File),
+            Type::Kafka => units::read::<kafka::Settings>(keys)?.resolve(folder).map(Self::Kafka),
+            Type::Syslog => units::read::<syslog::Settings>(keys)?.resolve(folder).map(Self::Syslog),
+        }
+    }
 }
 
 /// `[sink.NAME]`
