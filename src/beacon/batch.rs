@@ -21,13 +21,21 @@ pub struct Event {
     pub common: Range<usize>,
     /// Set in place of `json` for input that could not be decoded.
     pub rejection: Option<Box<Rejection>>,
-    /// In place of the route's own.
-    pub topic: Option<&'static Topic>,
+    /// A script's choice, and that of the route's `topic_map`.
+    pub chosen_topic: Option<&'static Topic>,
+    pub mapped_topic: Option<&'static Topic>,
     /// In place of the request's visitor.
     pub visitor: Option<Box<str>>,
     pub extra: Box<str>,
     /// A script has dropped it, or its line has been written in the route's `format`.
     pub is_dropped: bool,
+}
+
+impl Event {
+    /// Its topic, if that is not the route's own.
+    pub fn topic(&self) -> Option<&'static Topic> {
+        self.chosen_topic.or(self.mapped_topic)
+    }
 }
 
 impl From<Rejection> for Event {
@@ -61,7 +69,7 @@ impl Batch {
         self.events.iter().enumerate().filter(|(_, event)| !event.is_dropped).map(move |(index, event)| {
             let (topic, content) = match &event.rejection {
                 Some(rejection) => (rejected_topic, Content::Rejected(rejection)),
-                None => (event.topic.map_or(topic, |chosen| chosen), Content::Event(self.slice(&event.json))),
+                None => (event.topic().map_or(topic, |chosen| chosen), Content::Event(self.slice(&event.json))),
             };
             let common = self.slice(&event.common);
             let extra = if event.extra.is_empty() { &self.extra } else { &event.extra };

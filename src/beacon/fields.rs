@@ -23,6 +23,9 @@ pub struct Fields {
     places: Vec<(Field, usize)>,
 }
 
+const EVENT: usize = 0;
+const COMMON: usize = 1;
+
 /// The values of one event and of its `common`, by the number of their path.
 pub struct Found<'a> {
     fields: &'a Fields,
@@ -48,9 +51,9 @@ impl Fields {
         }
         let mut found = Found { fields: self, json: text, values: Default::default() };
         for group in events.chunk_by_mut(|a, b| a.common == b.common) {
-            found.search(1, &group[0].common);
+            found.search(COMMON, &group[0].common);
             for event in group {
-                found.search(0, &event.json);
+                found.search(EVENT, &event.json);
                 visit(event, &found);
             }
         }

@@ -1,4 +1,4 @@
-//! What a route answers with. Each kind has a file with its settings, its defaults and `respond`, and is listed here.
+//! What a route answers with. Each kind has a type with its settings, its defaults and `respond`, and is listed here.
 
 mod beacon;
 mod files;
@@ -49,7 +49,7 @@ pub struct Surroundings<'a> {
 
 /// What a route does unless it says otherwise.
 pub struct Defaults {
-    /// None means any.
+    /// Empty means any.
     pub methods: &'static [&'static str],
     /// Taken whatever the route lists.
     pub always_methods: &'static [&'static str],

@@ -12,7 +12,7 @@ use crate::request::{Refusal, Reply, Request, encode_path, form};
 pub struct Call {
     pub rules: &'static Rules,
     pub endpoint: &'static Endpoint,
-    /// They outlive the request's own copies, for the next route that a script may choose.
+    /// Removed from the request, and kept for the route that `ngx.exec` may lead to.
     pub keys: Keys,
     key_in_path: String,
 }

@@ -25,7 +25,9 @@ use call::Call;
 pub enum State {
     #[default]
     Pending,
-    /// A script has turned the events down, or has yet to let them pass.
+    /// A script has yet to let the events pass. A client must not get past it by hanging up.
+    AwaitingScript,
+    /// A script has turned the events down.
     Denied,
     /// Whatever was to be recorded of the request has been, or its client has been told that it could not.
     Committed,
@@ -58,10 +60,17 @@ impl Intake {
         self.read_by.is_some()
     }
 
-    /// Denies the events, or lets them pass, unless they have been committed.
-    pub fn judge(&mut self, may_pass: bool) {
+    /// Says what is to become of the events, if there are any and they have not been committed.
+    pub fn set_state(&mut self, state: State) {
         if self.has_read_events() && self.state != State::Committed {
-            self.state = if may_pass { State::Pending } else { State::Denied };
+            self.state = state;
+        }
+    }
+
+    /// No script has turned the events down.
+    pub fn let_pass(&mut self) {
+        if self.state == State::AwaitingScript {
+            self.state = State::Pending;
         }
     }
 

@@ -25,12 +25,13 @@ static LARGE_DECODINGS: LazyLock<Semaphore> =
 
 impl Intake {
     /// Events that a script has sent on from another route stay as they are, and take this route's topics.
-    /// Returns false if there are none, or if they must be read again because this route speaks another dialect.
+    /// Returns false if no route has read events yet, or if this one speaks another dialect and must read them again.
     pub fn take_over(&mut self, rules: &'static Rules, request: &Request) -> bool {
         let is_alike = |earlier: &Rules| request.body.bytes().is_empty() || earlier.dialect.name == rules.dialect.name;
         let takes_over = self.read_by.is_some_and(is_alike);
         if takes_over {
             self.read_by = Some(rules);
+            self.batch.events.iter_mut().for_each(|event| event.mapped_topic = None);
             rules.label(&mut self.batch, false);
         }
         takes_over

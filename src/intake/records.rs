@@ -95,7 +95,7 @@ impl Intake {
         for event in events.iter_mut().filter(|event| event.rejection.is_none() && !event.is_dropped) {
             if mem::replace(&mut is_wanted, format.is_per_event()) {
                 let key = event.visitor.as_deref().map_or(view.identity.visitor.as_bytes(), str::as_bytes);
-                let topic = event.topic.unwrap_or(&recording.accepted);
+                let topic = event.topic().unwrap_or(&recording.accepted);
                 self.outbox.push(Entry { topic, key, time, payload: &format.render(view, &text[event.json.clone()]) });
             }
             if self.outbox.size() > limit {

@@ -99,8 +99,8 @@ impl Rules {
     /// Gives each event the topic that it maps to, and if `names_visitors` the visitor that it names.
     pub(super) fn label(&'static self, batch: &mut Batch, names_visitors: bool) {
         self.fields.each(batch, |event, found| {
-            let mapped = || self.settings.topic_map.as_ref()?.get(&*found.texts(Field::Topic).next()?);
-            event.topic = event.topic.or_else(mapped);
+            let map = self.settings.topic_map.as_ref();
+            event.mapped_topic = map.and_then(|map| map.get(&*found.texts(Field::Topic).next()?));
             if names_visitors {
                 let is_usable = |id: &str| id.len() <= MAX_NAMED_VISITOR && !identity::is_placeholder(id.as_bytes());
                 event.visitor = found.texts(Field::Visitor).find(|id| is_usable(id)).map(Box::from);

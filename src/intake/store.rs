@@ -16,7 +16,7 @@ const ACCEPTED: Metric = Metric::new("events_accepted_total", "Records committed
 const REJECTED: Metric = Metric::new("events_rejected_total", "Records committed to a rejected topic, by reason.");
 
 /// Only a commit above this size may wait for room.
-const LARGE_COMMIT: usize = 256 * KIB;
+const MAY_WAIT_ABOVE: usize = 256 * KIB;
 
 pub enum Unstored {
     /// Nothing has changed, and the commit may be tried again once the journal admits so many bytes.
@@ -69,7 +69,7 @@ impl Store {
         }
         match committed {
             Ok(()) => Ok(()),
-            Err(Full::Limit) if may_wait && size > LARGE_COMMIT => Err(Unstored::MustWait(size)),
+            Err(Full::Limit) if may_wait && size > MAY_WAIT_ABOVE => Err(Unstored::MustWait(size)),
             Err(full) => {
                 static LOG: Throttle = Throttle::new();
                 let refusal =

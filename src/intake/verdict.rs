@@ -27,10 +27,10 @@ pub enum Verdict {
 
 pub fn verdict(case: Case) -> Verdict {
     match case {
-        Case { state: State::Denied | State::Committed, .. } => Verdict::Nothing,
+        Case { state: State::AwaitingScript | State::Denied | State::Committed, .. } => Verdict::Nothing,
         Case { consent: Consent::OptedOut, .. } => Verdict::OptedOut,
         Case { takes_events: false, .. } => Verdict::Access,
-        // A client that has left will not send its events again. Any other that is refused was told to, or not to.
+        // A client that has left will not send its events again. Any other has its error, and retries or gives up.
         Case { refusal: Some(refusal), .. } if !matches!(refusal, Refusal::Abandoned | Refusal::ScriptFailed) => {
             Verdict::Nothing
         }

@@ -21,7 +21,7 @@ pub struct Adopter {
 }
 
 impl Adopter {
-    /// `None` while another server has the right. It keeps it until it exits.
+    /// `None` while another server has the right. It keeps it until its journal closes.
     pub fn new(space: &Arc<Space>) -> Option<Self> {
         let lock = folders::open_private(&space.folder(Tier::Memory).join(folders::ADOPTION)).ok()?;
         lock.try_lock().ok().map(|()| Self { space: space.clone(), _lock: lock })

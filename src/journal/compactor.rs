@@ -13,13 +13,13 @@ use crate::logging::Throttle;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
-/// The handle to the thread, which ends when this is dropped.
-pub struct Compactor(mpsc::Sender<Weak<Stream>>);
+/// The handle to the thread, until that is stopped.
+pub struct Compactor(Option<(mpsc::Sender<Weak<Stream>>, thread::JoinHandle<()>)>);
 
 impl Compactor {
     pub fn start(space: Arc<Space>) -> io::Result<Self> {
         let (sender, arrivals) = mpsc::channel::<Weak<Stream>>();
-        thread::Builder::new().name("compactor".into()).spawn(move || {
+        let thread = thread::Builder::new().name("compactor".into()).spawn(move || {
             let (mut streams, mut next_round) = (Vec::new(), Instant::now() + INTERVAL);
             loop {
                 match arrivals.recv_timeout(next_round.saturating_duration_since(Instant::now())) {
@@ -38,11 +38,19 @@ impl Compactor {
                 }
             }
         })?;
-        Ok(Self(sender))
+        Ok(Self(Some((sender, thread))))
     }
 
     pub fn include(&self, stream: &Arc<Stream>) {
-        let _ = self.0.send(Arc::downgrade(stream));
+        self.0.iter().for_each(|(sender, _)| drop(sender.send(Arc::downgrade(stream))));
+    }
+
+    /// Waits for the round to end, so that no segment is rewritten once another server may adopt it.
+    pub fn stop(&mut self) {
+        if let Some((sender, thread)) = self.0.take() {
+            drop(sender);
+            let _ = thread.join();
+        }
     }
 }
 

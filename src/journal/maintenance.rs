@@ -93,11 +93,12 @@ impl Maintenance {
             let pause = self.relieve_memory();
             match shutdown.recv_timeout(pause) {
                 Err(RecvTimeoutError::Timeout) => {}
-                // The server is failing, and its workers may still be writing. The next one adopts all as it is.
-                Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                Ok(shutdown) => break shutdown,
+                received => break received,
             }
         };
+        self.compactor.stop();
+        // The server is failing, and its workers may still be writing. The next one adopts all as it is.
+        let Ok(shutdown) = shutdown else { return Ok(()) };
         let is_deleted = self.is_deleted();
         if shutdown == Shutdown::Stop {
             // A server that this one replaced may have left only just now.

@@ -32,6 +32,15 @@ pub enum Progress {
 struct Place {
     offset: usize,
     position: u64,
+    is_compacted: bool,
+    /// Damage since the last gap may have hidden a gap, and then `position` is too low.
+    is_in_doubt: bool,
+}
+
+impl Place {
+    fn new(segment: &Segment, offset: usize) -> Self {
+        Self { offset, position: segment.base + offset as u64, is_compacted: false, is_in_doubt: false }
+    }
 }
 
 pub struct Reader {
@@ -56,7 +65,7 @@ impl Reader {
     ) -> io::Result<Progress> {
         let seed = format::seed(&stream.name, segment.base);
         let offset = (self.position.saturating_sub(segment.base) as usize).max(HEADER);
-        let mut place = Place { offset, position: segment.base + offset as u64 };
+        let mut place = Place::new(segment, offset);
         if let Some(mapped) = &segment.mapped {
             let rest = mapped.entries().get(offset - HEADER..).unwrap_or_default();
             let stopped = self.walk(rest, true, seed, segment, &mut place, &mut visit);
@@ -80,7 +89,7 @@ impl Reader {
         // Without a sound header, the checksums alone say what is an entry.
         let end = format::committed_end(&header).unwrap_or(length.max(HEADER));
         if !format::is_plain(&header) {
-            let start = Place { offset: HEADER, position: segment.base + HEADER as u64 };
+            let start = Place { is_compacted: true, ..Place::new(segment, HEADER) };
             place = self.bookmark.filter(|(marked, _)| *marked == identity).map_or(start, |(_, place)| place);
         }
 
@@ -142,21 +151,22 @@ impl Reader {
             let (found, size) = match format::read_item(&bytes[at..], seed) {
                 Some((Item::Entry(entry), size)) => (Found::Entry(entry), size),
                 Some((Item::Gap { until }, size)) => {
-                    *place = Place { offset: place.offset + size, position: until };
+                    *place = Place { offset: place.offset + size, position: until, is_in_doubt: false, ..*place };
                     at += size;
                     continue;
                 }
                 // The entry may only be cut off by the end of the part.
                 None if !is_last_part => return Some(Progress::More),
                 None => {
+                    place.is_in_doubt = place.is_compacted;
                     let length = format::damage_length(&bytes[at..], seed);
                     (Found::Damage(&bytes[at..at + length]), length)
                 }
             };
-            if place.position >= self.position && !visit(place.position, found) {
+            if (place.is_in_doubt || place.position >= self.position) && !visit(place.position, found) {
                 return Some(Progress::Declined);
             }
-            *place = Place { offset: place.offset + size, position: place.position + size as u64 };
+            *place = Place { offset: place.offset + size, position: place.position + size as u64, ..*place };
             self.position = self.position.max(place.position);
             at += size;
         }

@@ -65,6 +65,13 @@ impl Waiting {
         Ok(())
     }
 
+    /// Whether `size` more bytes would leave half of the headroom free. That half is for the records that a sink
+    /// hands back while it drains a waiting stream.
+    pub fn has_room(&self, size: usize) -> bool {
+        let space = &self.owner.space;
+        space.used(Tier::Disk) + size < space.settings.spill_limit.saturating_add(HEADROOM / 2)
+    }
+
     /// Returns once all that was appended is on disk.
     pub fn sync(&self) -> io::Result<()> {
         self.owner.space.sync()

@@ -1,4 +1,4 @@
-//! The access phase: who is asking, and with which events.
+//! Who is asking, and with which events: `admit` finds that out before the rewrite phase, and `run` is the access phase.
 
 use hyper::header::USER_AGENT;
 
@@ -8,6 +8,7 @@ use super::worker::Worker;
 use crate::beacon::identity::{Id, Identity, Mode};
 use crate::beacon::privacy::Consent;
 use crate::content::BodyHandling;
+use crate::intake::State;
 use crate::request::{BodyLimits, Edit, Refusal, Request};
 
 /// Reads all that the client sent. It comes before any script, so that none can end a request's events unrecorded by
@@ -15,11 +16,13 @@ use crate::request::{BodyLimits, Edit, Refusal, Request};
 pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (route, Exchange { worker, request, identity, intake, .. }) = (exchange.route(), exchange);
     let rules = route.content.rules();
-    let is_visit = rules.is_none_or(|rules| intake.open(rules, request));
+    let needs_identity = rules.is_none_or(|rules| intake.open(rules, request));
     // A redirect or a subrequest keeps the ids that have been made.
     if identity.visitor.novelty().is_none() && !intake.has_read_events() {
-        let earlier =
-            std::mem::replace(identity, identify(worker, request, if is_visit { route.identity } else { Mode::Off }));
+        let earlier = std::mem::replace(
+            identity,
+            identify(worker, request, if needs_identity { route.identity } else { Mode::Off }),
+        );
         if !earlier.user.is_empty() {
             identity.user = earlier.user;
         }
@@ -39,8 +42,7 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
         Some(rules) if !intake.take_over(rules, request) => intake.read(request, identity, route.is_scripted).await?,
         _ => {}
     }
-    // A client must not get past a script that is still deciding by hanging up.
-    intake.judge(route.lua.rewrite.or(route.lua.access).is_none());
+    intake.set_state(route.lua.rewrite.or(route.lua.access).map_or(State::Pending, |_| State::AwaitingScript));
     Ok(())
 }
 
@@ -51,7 +53,7 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     }
     // As in nginx, a subrequest is not asked again whether it may pass.
     script::run(exchange, route.lua.access.filter(|_| exchange.request.depth == 0)).await?;
-    exchange.intake.judge(true);
+    exchange.intake.let_pass();
     Ok(())
 }
 

@@ -17,7 +17,7 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
 
 /// A request whose events have been read still gets its usual reply: its input is kept, and a retry would fail alike.
 pub async fn answer_after_failure(exchange: &mut Exchange) -> Result<(), Refusal> {
-    exchange.intake.judge(true);
+    exchange.intake.let_pass();
     let home = exchange.home.filter(|_| exchange.intake.has_read_events() && exchange.outlet.is_unsent());
     let home = home.ok_or(Refusal::ScriptFailed)?;
     (exchange.reply, exchange.scope().context.output_ends) = (Reply::default(), Vec::new());

@@ -4,7 +4,7 @@ use super::outlet::Outlet;
 use super::route::Route;
 use super::worker::Worker;
 use crate::beacon::identity::Identity;
-use crate::intake::Intake;
+use crate::intake::{Intake, State};
 use crate::lua::{Context, Handler, Scope, Step};
 use crate::request::{Refusal, Reply, Request};
 use crate::variables::Values;
@@ -116,6 +116,15 @@ impl Exchange {
             _ => {}
         }
         Ok(true)
+    }
+
+    /// A script that answers with an error has turned the request's events down.
+    pub fn judge_by_status(&mut self) {
+        if self.reply.status.as_u16() >= 400 {
+            self.intake.set_state(State::Denied);
+        } else {
+            self.intake.let_pass();
+        }
     }
 
     /// Closes the connection with no reply, or no more of it.

@@ -19,7 +19,10 @@ pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
         return Ok(());
     }
     add_own_headers(exchange);
-    exchange.run_now(route.lua.header_filter)?;
+    let was_success = exchange.reply.status.as_u16() < 400;
+    if exchange.run_now(route.lua.header_filter)? && was_success {
+        exchange.judge_by_status();
+    }
     let has_body_filter = route.lua.body_filter.is_some();
     if has_body_filter {
         exchange.reply.headers.remove(CONTENT_LENGTH);
@@ -33,7 +36,7 @@ pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
 }
 
 /// On an error, replaces the reply, or breaks it off if its head is out. The client is told of failure either way.
-pub fn refuse_unless(exchange: &mut Exchange, outcome: Result<(), Refusal>) {
+pub fn refuse_on_error(exchange: &mut Exchange, outcome: Result<(), Refusal>) {
     let Err(refusal) = outcome else { return };
     (exchange.refusal, exchange.outlet.gzip) = (Some(refusal), None);
     if exchange.outlet.is_unsent() {

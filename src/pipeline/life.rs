@@ -13,7 +13,7 @@ use super::worker::Worker;
 use super::{header_filter, log, output, report};
 use crate::request::{Rank, Refusal, ReplyBody};
 
-/// With more requests than this in a worker, one whose client has left is dropped.
+/// With more requests than this in a worker, scripts do not run on for an HTTP/2 client that has left.
 const MAX_UNATTENDED: usize = 4096;
 
 async fn live(exchange: &mut Exchange, produce: impl AsyncFnOnce(&mut Exchange) -> Result<(), Refusal>) {
@@ -29,11 +29,11 @@ async fn live(exchange: &mut Exchange, produce: impl AsyncFnOnce(&mut Exchange) 
         }))
         .await
     };
-    header_filter::refuse_unless(exchange, produced);
+    header_filter::refuse_on_error(exchange, produced);
     let completed = contain(async { output::complete(exchange) }).await;
-    header_filter::refuse_unless(exchange, completed);
+    header_filter::refuse_on_error(exchange, completed);
     let logged = contain(log::run(exchange)).await;
-    header_filter::refuse_unless(exchange, logged);
+    header_filter::refuse_on_error(exchange, logged);
     output::finish(exchange);
 }
 
@@ -53,10 +53,11 @@ pub fn run(
     produce: impl AsyncFnOnce(&mut Exchange) -> Result<(), Refusal> + 'static,
 ) -> impl Future<Output = io::Result<Response<ReplyBody>>> {
     let (worker, request, head) = (exchange.worker, &exchange.request, exchange.outlet.head());
-    let runs_on = request.head.version == Version::HTTP_2 && request.depth == 0 && worker.lua.get().is_some();
+    let survives_disconnect =
+        request.head.version == Version::HTTP_2 && request.depth == 0 && worker.lua.get().is_some();
     let mut guard = Guard::new(exchange);
     let future = Box::pin(async move { live(guard.exchange(), produce).await });
-    let mut task = Task { future: Some(future), worker: runs_on.then_some(worker) };
+    let mut task = Task { future: Some(future), worker: survives_disconnect.then_some(worker) };
     poll_fn(move |context| {
         let future = task.future();
         future.take_if(|future| future.as_mut().poll(context).is_ready());
@@ -80,6 +81,7 @@ impl Guard {
         Self(exchange)
     }
 
+    /// A method, so that a closure captures the whole guard and drops it.
     fn exchange(&mut self) -> &mut Exchange {
         &mut self.0
     }
@@ -105,6 +107,7 @@ struct Task<F: Future<Output = ()> + 'static> {
 }
 
 impl<F: Future<Output = ()>> Task<F> {
+    /// A method, so that a closure captures the whole task and drops it.
     fn future(&mut self) -> &mut Option<Pin<Box<F>>> {
         &mut self.future
     }

@@ -39,7 +39,7 @@ pub fn run_if_abandoned(exchange: &mut Exchange) {
 fn run_handler(exchange: &mut Exchange) {
     if exchange.enter(Stage::Logging) && exchange.request.depth == 0 {
         let ran = exchange.run_now(exchange.route.and_then(|route| route.lua.log));
-        header_filter::refuse_unless(exchange, ran.map(drop));
+        header_filter::refuse_on_error(exchange, ran.map(drop));
     }
 }
 

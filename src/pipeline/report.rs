@@ -13,7 +13,9 @@ pub fn run(exchange: &Exchange) {
     worker.latency.add(request.started.elapsed());
     let (status, error, detail) = match refusal {
         Some(refusal) => (refusal.status(), refusal.label(), refusal.message().trim_end()),
-        None if exchange.intake.state() == State::Denied => (reply.status, "denied", "A script turned it down."),
+        None if matches!(exchange.intake.state(), State::AwaitingScript | State::Denied) => {
+            (reply.status, "denied", "A script turned it down.")
+        }
         None => return,
     };
     // The query is left out, because it may hold a write key.

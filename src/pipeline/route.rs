@@ -37,7 +37,7 @@ pub struct Route {
     pub(super) gzip: bool,
     pub(super) lua: Handlers,
     pub(super) vars: Assignments,
-    /// Whether anything reads variables.
+    /// It has a handler, `vars` or a `format`, which may read the request once it has been decoded.
     pub(super) is_scripted: bool,
 }
 

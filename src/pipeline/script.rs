@@ -20,9 +20,9 @@ async fn drive(exchange: &mut Exchange, handler: Handler) -> Result<(), Halt> {
     let mut step = lua.run(&mut exchange.scope(), handler).await;
     while matches!(step, Step::Flush | Step::Eof) {
         take_output(exchange);
-        judge_by_status(exchange);
+        exchange.judge_by_status();
         let sent = if step == Step::Eof { end_reply(exchange).await } else { output::flush(exchange).await.map(drop) };
-        header_filter::refuse_unless(exchange, sent);
+        header_filter::refuse_on_error(exchange, sent);
         // A script whose client has left runs on, as in nginx.
         if sent.is_err_and(|refusal| refusal != Refusal::Abandoned) {
             return Err(Halt::Answered);
@@ -43,13 +43,8 @@ async fn drive(exchange: &mut Exchange, handler: Handler) -> Result<(), Halt> {
         Step::Done | Step::Exit(..=199) if !has_output && handler.phase != Phase::Content => return Ok(()),
         _ => take_output(exchange),
     }
-    judge_by_status(exchange);
+    exchange.judge_by_status();
     Err(Halt::Answered)
-}
-
-/// A script that answers with an error has turned the request's events down.
-fn judge_by_status(exchange: &mut Exchange) {
-    exchange.intake.judge(exchange.reply.status.as_u16() < 400);
 }
 
 fn take_output(exchange: &mut Exchange) {

@@ -40,6 +40,10 @@ pub struct Part {
     raw: String,
 }
 
+pub fn is_part(payload: &[u8]) -> bool {
+    serde_json::from_slice::<Part>(payload).is_ok()
+}
+
 /// Joins parts that come in any order, and any number of times.
 #[derive(Default)]
 pub struct Joiner {

@@ -30,7 +30,9 @@ impl Direct {
     }
 
     pub fn send(&mut self, entry: Entry) -> anyhow::Result<()> {
-        self.settings.send(&mut *self.sink, entry);
+        let mut returns = Returns::default();
+        self.settings.send(&mut *self.sink, entry, &mut returns);
+        returns.resend_deferred(&mut *self.sink);
         self.sent += 1;
         if !self.sink.wants_more() || self.sent.is_multiple_of(ENTRIES_PER_ADVANCE) {
             self.advance_until(|sink, _| sink.wants_more())?;

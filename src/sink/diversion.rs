@@ -63,6 +63,11 @@ impl Diversion {
         matches!(self.state, State::Working) && self.returns.size() < BUFFER
     }
 
+    /// Whether more live records may be moved to waiting streams.
+    pub fn has_room(&self) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| waiting.has_room(self.returns.size()))
+    }
+
     /// Forgets what it holds, which the cursors will read again.
     pub fn rewind(&mut self) {
         (self.returns, self.state, self.moved) = (Returns::default(), State::Working, 0);

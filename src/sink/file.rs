@@ -70,10 +70,26 @@ struct Output {
     file: Option<File>,
     /// What is yet to be written.
     entries: Entries,
-    is_synced: bool,
+    /// What has been written since the last sync.
+    unsynced: Vec<Entries>,
+    /// The file system to sync, if the file was not kept open.
+    device: Option<u64>,
     last_used: Instant,
-    /// Why the last write failed.
+    /// Why the last write or sync failed.
     failure: Option<Failure>,
+}
+
+impl Output {
+    fn new(name: String) -> Self {
+        let (entries, last_used) = (Entries::default(), Instant::now());
+        Self { name, file: None, entries, unsynced: Vec::new(), device: None, last_used, failure: None }
+    }
+
+    /// Where the path stands for many files, the failure of one is not the sink's.
+    fn fail(&mut self, cause: String, entries: &[Entries], returns: &mut Returns) {
+        let failure = self.failure.insert(Failure { destination: self.name.clone(), cause });
+        entries.iter().flat_map(Entries::iter).for_each(|entry| returns.defer(failure, entry));
+    }
 }
 
 pub struct Files {
@@ -129,8 +145,7 @@ impl Files {
             return index;
         }
         let index = *self.by_name.entry(self.settings.file_name(topic, time)).or_insert_with_key(|name| {
-            let (name, entries, last_used) = (name.clone(), Entries::default(), Instant::now());
-            self.outputs.push(Output { name, file: None, entries, is_synced: true, last_used, failure: None });
+            self.outputs.push(Output::new(name.clone()));
             self.outputs.len() - 1
         });
         self.latest.insert(topic.to_owned(), (time.div_euclid(HOUR), index));
@@ -140,11 +155,10 @@ impl Files {
     /// Returns the mark of all that was sent, once that is on disk.
     pub fn finish(&mut self, returns: &mut Returns) -> anyhow::Result<u64> {
         self.write(returns)?;
-        self.sync()?;
+        self.sync(returns)?;
         Ok(self.sent)
     }
 
-    /// Where the path stands for many files, the failure of one is not the sink's.
     fn write(&mut self, returns: &mut Returns) -> anyhow::Result<()> {
         if mem::take(&mut self.buffered) == 0 {
             return Ok(());
@@ -160,14 +174,16 @@ impl Files {
             let output = &mut self.outputs[index];
             open += usize::from(output.file.is_some());
             match written {
-                Ok(()) => output.failure = None,
+                Ok(()) => {
+                    output.failure = None;
+                    output.unsynced.push(entries);
+                }
                 Err(error) if self.settings.is_fixed() => {
                     return Err(error).context(format!("cannot write {}", output.name));
                 }
                 Err(error) => {
-                    let failure = Failure { destination: output.name.clone(), cause: format!("cannot write: {error}") };
-                    entries.iter().for_each(|entry| returns.defer(&failure, entry));
-                    (output.failure, self.has_failures) = (Some(failure), true);
+                    output.fail(format!("cannot write: {error}"), &[entries], returns);
+                    self.has_failures = true;
                 }
             }
         }
@@ -182,35 +198,41 @@ impl Files {
         output.last_used = Instant::now();
         // Lines written to a file that has been deleted would be confirmed and lost.
         output.file.take_if(|file| output.name != STDOUT && file.metadata().is_ok_and(|file| file.nlink() == 0));
-        if output.file.is_none() && !keeps_open {
-            let file = open(&output.name)?;
-            lines::append(&file, &self.lines, self.flags.as_deref())?;
-            self.unsynced_devices.entry(file.metadata()?.dev()).or_insert(file);
-            return Ok(());
-        }
+        let is_kept = keeps_open || output.file.is_some();
         let file = match &mut output.file {
             Some(file) => file,
-            absent => absent.insert(open(&output.name).inspect(|_| sync_name(&output.name))?),
+            absent if keeps_open => absent.insert(open(&output.name).inspect(|_| sync_name(&output.name))?),
+            _ => &mut open(&output.name)?,
         };
         // The lock on a file does not keep apart the sinks of one server.
         let _stdout = (output.name == STDOUT).then(|| io::stdout().lock());
-        output.is_synced = false;
-        lines::append(file, &self.lines, self.flags.as_deref())
+        lines::append(file, &self.lines, self.flags.as_deref())?;
+        if !is_kept {
+            self.unsynced_devices.insert(*output.device.insert(file.metadata()?.dev()), file.try_clone()?);
+        }
+        // A file that has failed may take lines, and still not keep them.
+        if output.failure.is_some() { sync_file(file) } else { Ok(()) }
     }
 
-    fn sync(&mut self) -> anyhow::Result<()> {
-        for output in self.outputs.iter_mut().filter(|output| !output.is_synced) {
-            match output.file.as_ref().map_or(Ok(()), File::sync_data) {
-                // A pipe or a terminal has nothing to sync.
-                Err(error) if error.kind() == io::ErrorKind::InvalidInput => {}
-                synced => synced.with_context(|| format!("cannot sync {}", output.name))?,
+    fn sync(&mut self, returns: &mut Returns) -> anyhow::Result<()> {
+        let devices: HashMap<_, _> =
+            self.unsynced_devices.drain().map(|(device, file)| (device, rustix::fs::syncfs(file))).collect();
+        for output in &mut self.outputs {
+            let unsynced = mem::take(&mut output.unsynced);
+            let device = output.device.take().map_or(Ok(()), |device| devices[&device].map_err(io::Error::from));
+            match device.and_then(|()| output.file.as_ref().filter(|_| !unsynced.is_empty()).map_or(Ok(()), sync_file))
+            {
+                Ok(()) => {}
+                Err(error) if self.settings.is_fixed() => {
+                    return Err(error).context(format!("cannot sync {}", output.name));
+                }
+                Err(error) => {
+                    output.fail(format!("cannot sync: {error}"), &unsynced, returns);
+                    self.has_failures = true;
+                }
             }
-            output.is_synced = true;
             // The next try opens it anew, in case it has been mended by being replaced.
             output.file.take_if(|_| output.failure.is_some());
-        }
-        for (_, file) in self.unsynced_devices.drain() {
-            rustix::fs::syncfs(file).with_context(|| format!("cannot sync the files of {}", self.settings.path))?;
         }
         Ok(())
     }
@@ -249,12 +271,14 @@ impl Sink for Files {
     fn advance(&mut self, wait: Duration, returns: &mut Returns) -> anyhow::Result<u64> {
         let (had_room, reopenings) = (self.wants_more(), REOPENINGS.load(Relaxed));
         if mem::replace(&mut self.reopenings, reopenings) != reopenings {
-            self.sync()?;
+            self.sync(returns)?;
             self.outputs.iter_mut().for_each(|output| output.file = None);
         }
+        // A stop does not wait for probes, so one that was written and left unconfirmed would come twice.
+        let has_probe = self.has_failures && self.outputs.iter().any(|o| o.failure.is_some() && !o.entries.is_empty());
         self.write(returns)?;
-        if self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL {
-            self.sync()?;
+        if has_probe || self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL {
+            self.sync(returns)?;
             (self.confirmed, self.last_sync) = (self.sent, Instant::now());
             self.close_unused();
         } else if had_room {
@@ -288,6 +312,11 @@ fn open(name: &str) -> io::Result<File> {
     }
     DirBuilder::new().recursive(true).mode(0o700).create(folder_of(name))?;
     OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(name)
+}
+
+/// A pipe or a terminal has nothing to sync.
+fn sync_file(file: &File) -> io::Result<()> {
+    file.sync_data().or_else(|error| if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) })
 }
 
 /// Synced lines are no use in a file whose name a power cut would lose.

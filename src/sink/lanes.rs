@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use super::diversion::Diversion;
 use super::{Settings, Sink};
-use crate::journal::{Cursor, Progress};
+use crate::journal::{Cursor, Entry, Progress};
 use crate::logging::Throttle;
+use crate::record::parts::is_part;
 
 /// How many adopted streams take turns with the live ones, so that an old backlog never starves live records.
 const ADOPTED_AT_ONCE: usize = 2;
@@ -31,7 +32,7 @@ enum State {
     Unreadable {
         until: Instant,
     },
-    /// A waiting stream whose next record is for a failing destination.
+    /// Its next record is for a failing destination, and cannot be moved out of the way.
     Blocked {
         until: Instant,
     },
@@ -123,15 +124,20 @@ impl Lane {
     /// Returns whether more waits.
     fn take_turn(&mut self, settings: &Settings, sink: &mut dyn Sink, diversion: &mut Diversion, now: Instant) -> bool {
         let (start, first_mark, is_waiting) = (self.cursor.position(), sink.mark(), self.cursor.is_waiting());
-        let (mut records, mut is_probe) = (0, false);
+        let (mut records, mut is_probe, has_room) = (0, false, diversion.has_room());
+        // A waiting stream may have passed to a sink that takes only some of its topics.
+        let subscription = is_waiting.then(|| self.cursor.subscription().clone());
+        let is_owed =
+            |entry: Entry| subscription.as_ref().is_none_or(|own| own.takes(entry.topic) || is_part(entry.payload));
         let read = self.cursor.read(|entry| {
             match sink.failure_for(entry) {
                 _ if is_probe => return false,
-                None => settings.send(sink, entry),
-                Some(failure) if !is_waiting => diversion.returns.defer(failure, entry),
-                Some(_) if records > 0 || !self.unconfirmed.is_empty() => return false,
+                _ if !is_owed(entry) => {}
+                None => settings.send(sink, entry, &mut diversion.returns),
+                Some(failure) if !is_waiting && has_room => diversion.returns.defer(failure, entry),
+                Some(_) if !is_waiting || records > 0 || !self.unconfirmed.is_empty() => return false,
                 Some(_) => {
-                    settings.send(sink, entry);
+                    settings.send(sink, entry, &mut diversion.returns);
                     is_probe = true;
                 }
             }
@@ -153,7 +159,7 @@ impl Lane {
         };
         let stretch = Stretch { marks: first_mark..sink.mark(), end: self.cursor.position(), records, is_probe };
         match self.unconfirmed.back_mut() {
-            _ if stretch.end == start => {}
+            _ if stretch.end == start && records == 0 => {}
             // Passing over other sinks' topics fills no buffer, so it must not grow the queue either.
             Some(last) if stretch.marks.is_empty() => (last.end, last.records) = (stretch.end, last.records + records),
             _ => self.unconfirmed.push_back(stretch),

@@ -121,7 +121,7 @@ impl Settings {
     }
 
     /// Sends an entry whole, or else in parts to its rejected topic.
-    fn send(&self, sink: &mut dyn Sink, entry: Entry) {
+    fn send(&self, sink: &mut dyn Sink, entry: Entry, returns: &mut Returns) {
         let wrapped = matches!(self.kind, Kind::Syslog(_)).then(|| syslog::wrapped(entry)).flatten();
         let entry = Entry { payload: wrapped.as_deref().unwrap_or(entry.payload), ..entry };
         if entry.payload.len() <= sink.room(entry.topic) {
@@ -135,7 +135,11 @@ impl Settings {
             tracing::warn!("sink {name}: it takes {room} bytes, so a record of {length} goes to {rejected} in parts");
         }
         for part in crate::record::parts::split(entry.topic, entry.payload, sink.room(&rejected)) {
-            sink.send(Entry { topic: &rejected, payload: part.as_bytes(), ..entry });
+            let part = Entry { topic: &rejected, payload: part.as_bytes(), ..entry };
+            match sink.failure_for(part) {
+                Some(failure) => returns.defer(failure, part),
+                None => sink.send(part),
+            }
         }
     }
 }

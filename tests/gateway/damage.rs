@@ -6,7 +6,9 @@ use std::path::Path;
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Ledger, Load, Outlet, Request, Traffic, copy_tree, event_id, tree, wait_until};
+use crate::harness::{
+    Config, Gateway, Ledger, Load, Outlet, Request, Signal, Traffic, copy_tree, event_id, tree, wait_until,
+};
 
 const HEADER: usize = 24;
 
@@ -220,4 +222,36 @@ fn a_stream_from_a_later_release_is_left_as_it_is() {
     gateway.stop();
     assert!(contents(&gateway) == before, "the segments changed");
     assert_eq!(outlet.lines().len(), 0);
+}
+
+#[test]
+fn a_damaged_gap_in_a_compacted_segment_costs_no_record_past_the_cursor() {
+    let (heavy, mut rare) = (Outlet::up(), Outlet::up());
+    let config = Config::new().without_record_file().route("path = '/rare'\ncontent = 'beacon'\ntopic = 'rare'");
+    let config = config.sink("heavy", &(heavy.sink() + "topics = ['beacon']"));
+    let mut gateway = config.sink("rare", &(rare.sink() + "topics = ['rare']")).start();
+    let padded = Request::batch(format!(r#"{{"id":0,"text":"{}"}}"#, "x".repeat(20_000)));
+    gateway.send(&padded).assert_gif();
+    gateway.send(&Request::post("/rare", r#"{"id":1}"#)).assert_gif();
+    gateway.assert_metric("sink_delivered_total{sink=\"rare\"}", 1);
+    // It takes a reopening for the sink to notice.
+    rare.set_up(false);
+    gateway.process.signal(Signal::USR1);
+    let fails = |gateway: &Gateway| {
+        gateway.send(&Request::post("/rare", r#"{"id":2}"#)).assert_gif();
+        gateway.metric("sink_failures_total{sink=\"rare\"}") > 0
+    };
+    wait_until("the sink to fail", || fails(&gateway));
+    gateway.send(&Request::post("/rare", r#"{"id":3}"#)).assert_gif();
+    gateway.stop();
+
+    let path = gateway.segments("spill").remove(0);
+    let mut segment = fs::read(&path).unwrap();
+    assert!(segment.len() < 20_000, "it was not compacted");
+    segment[HEADER] ^= 1;
+    fs::write(path, segment).unwrap();
+    rare.set_up(true);
+    gateway.restart();
+    wait_until("the record", || rare.lines().iter().any(|line| event_id(line) == 3));
+    gateway.assert_metric("journal_damaged_total", 1);
 }

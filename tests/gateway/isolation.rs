@@ -12,13 +12,19 @@ use tempfile::TempDir;
 use crate::harness::{BINARY, Config, Gateway, Load, Outlet, Peer, Request, Tail, Traffic, event_id, wait_until};
 
 const MIB: u64 = 1 << 20;
+const FILE_BY_TOPIC: &str = "type = 'file'\npath = '{topic}.jsonl'";
 const RARE_ROUTE: &str = "path = '/rare'\ncontent = 'beacon'\ntopic = 'rare'";
 
 /// The gateway's program, with a hard limit of 1,024 open files.
 fn with_few_files(folder: &TempDir) -> PathBuf {
-    let script = folder.path().join("limited");
+    wrapper(folder, "ulimit -n 1024\nexec")
+}
+
+/// A shell script that ends with `start`, the gateway's program and its arguments.
+fn wrapper(folder: &TempDir, start: &str) -> PathBuf {
+    let script = folder.path().join("wrapper");
     // Written by another process: a descriptor of ours could leak into a child and make the file "busy".
-    let text = format!("#!/bin/sh\nulimit -n 1024\nexec '{BINARY}' \"$@\"\n");
+    let text = format!("#!/bin/sh\n{start} '{BINARY}' \"$@\"\n");
     let write =
         std::process::Command::new("sh").args(["-c", r#"printf %s "$1" > "$0""#]).arg(&script).arg(text).status();
     assert!(write.unwrap().success());
@@ -102,7 +108,7 @@ fn a_topic_whose_file_cannot_be_opened_holds_up_no_other_and_nothing_comes_twice
     let folder = TempDir::new().unwrap();
     fs::create_dir(folder.path().join("rare.jsonl")).unwrap();
     let config = Config::new().without_record_file().route(RARE_ROUTE);
-    let mut gateway = config.sink("files", "type = 'file'\npath = '{topic}.jsonl'").start_in(folder);
+    let mut gateway = config.sink("files", FILE_BY_TOPIC).start_in(folder);
     let [mut heavy, mut rare] = ["beacon.jsonl", "rare.jsonl"].map(|name| Tail::new(gateway.path(name)));
     let load = Load::start(&gateway, Traffic { paths: &["/t.gif", "/rare"], ..Traffic::steady() });
     wait_until("the sink to count as down", || {
@@ -207,4 +213,69 @@ fn catching_up_holds_no_whole_segments_in_memory() {
     }
     let growth = (gateway.process.peak_memory() as u64 - before) / MIB;
     assert!(growth < 30, "resident memory grew by {growth} MiB");
+}
+
+#[test]
+fn with_the_spill_full_a_mended_file_gets_its_backlog_though_another_still_fails() {
+    let folder = TempDir::new().unwrap();
+    for name in ["beacon.jsonl", "rare.jsonl"] {
+        fs::create_dir(folder.path().join(name)).unwrap();
+    }
+    let config = Config::new().journal("memory_limit = '4MiB'\nspill_limit = '4MiB'").without_record_file();
+    let gateway = config.route(RARE_ROUTE).sink("files", FILE_BY_TOPIC).start_in(folder);
+    let load = Load::start(&gateway, Traffic { pause: Duration::ZERO, ..mixed(u64::MAX) });
+    wait_until("the waiting streams to fill", || gateway.metric("journal_spill_bytes") > 18 * MIB);
+    load.wait_for_refusals(2000);
+    let ledger = load.stop();
+
+    fs::remove_dir(gateway.path("beacon.jsonl")).unwrap();
+    let mut heavy = Tail::new(gateway.path("beacon.jsonl"));
+    assert_eq!(ledger.only("/t.gif").wait_for_all(|| heavy.lines()), 0);
+    gateway.send(&Request::pixel("{}")).assert_gif();
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_file_that_takes_lines_but_cannot_be_synced_holds_up_no_other_and_doubles_none_of_their_lines() {
+    let folder = TempDir::new().unwrap();
+    let faults = "-f -qq --seccomp-bpf -o /dev/null -e trace=fdatasync -e inject=fdatasync:error=EIO";
+    let failing = folder.path().canonicalize().unwrap().join("rare.jsonl");
+    let program = wrapper(&folder, &format!("exec strace -D {faults} -P '{}'", failing.display()));
+    let config = Config::new().program(&program).without_record_file().route(RARE_ROUTE);
+    let gateway = config.sink("files", FILE_BY_TOPIC).start_in(folder);
+    let load = Load::start(&gateway, Traffic { paths: &["/t.gif", "/rare"], ..Traffic::steady() });
+    wait_until("the failure", || gateway.logged("cannot sync") > 0);
+    load.wait_for_more(2000);
+    let ledger = load.stop();
+    let mut heavy = Tail::new(gateway.path("beacon.jsonl"));
+    assert_eq!(ledger.only("/t.gif").wait_for_all(|| heavy.lines()), 0);
+
+    // What the failing file holds was never confirmed, so all of it comes again.
+    let mended = gateway.path("mended.jsonl");
+    std::os::unix::fs::symlink(&mended, gateway.path("link")).unwrap();
+    fs::rename(gateway.path("link"), failing).unwrap();
+    let mut rare = Tail::new(mended);
+    assert_eq!(ledger.only("/rare").wait_for_all(|| rare.lines()), 0);
+}
+
+#[test]
+fn waiting_records_of_a_sink_that_is_split_go_to_the_half_that_takes_their_topic() {
+    let (folder, mut heavy, mut rare) = (TempDir::new().unwrap(), Outlet::up(), Outlet::up());
+    for name in ["beacon.jsonl", "rare.jsonl"] {
+        fs::create_dir(folder.path().join(name)).unwrap();
+    }
+    let config = Config::new().without_record_file().route(RARE_ROUTE);
+    let mut gateway = config.sink("files", &format!("{FILE_BY_TOPIC}\ntopics = ['beacon', 'rare']")).start_in(folder);
+    let ledger = Load::start(&gateway, Traffic { paths: &["/t.gif", "/rare"], ..Traffic::of(1000) }).finish();
+    wait_until("both files to fail", || gateway.logged("its records wait, and the rest go on") == 2);
+    gateway.stop();
+
+    gateway.configure(&two_sinks(&only(&heavy, "beacon"), &only(&rare, "rare"), "").text());
+    gateway.restart();
+    wait_until("the journal to be freed", || gateway.files("spill").is_empty());
+    for (outlet, path) in [(&mut heavy, "/t.gif"), (&mut rare, "/rare")] {
+        let ids: Vec<_> = outlet.lines().iter().map(|line| event_id(line)).collect();
+        assert_eq!(ids.len(), ledger.only(path).acknowledged.len(), "{path}");
+        ledger.only(path).assert_delivered(ids);
+    }
 }

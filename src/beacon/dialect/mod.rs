@@ -35,7 +35,7 @@ pub struct Dialect {
 }
 
 pub struct Endpoint {
-    /// Below the route's prefix, with no final slash. `*` is a segment that holds a write key. None means any path.
+    /// Below the route's prefix, with no final slash. `*` is a segment that holds a write key. Empty means any path.
     paths: &'static [&'static str],
     /// False for what an SDK fetches before it sends, such as its settings.
     pub has_events: bool,

@@ -56,7 +56,7 @@ pub fn set_extra(call: &mut Call) -> Outcome {
 pub fn set_topic(call: &mut Call) -> Outcome {
     let (name, index, program) = (call.text[0], call.numbers[0], call.runtime.program);
     let scope = call.request()?.0;
-    event(scope, index)?.topic = Some(listed(name, scope.topics.iter().chain(&program.settings.topics))?);
+    event(scope, index)?.chosen_topic = Some(listed(name, scope.topics.iter().chain(&program.settings.topics))?);
     DONE
 }
 

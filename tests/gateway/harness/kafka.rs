@@ -56,7 +56,11 @@ impl Topic {
     }
 
     fn ends(&self) -> Vec<i64> {
-        let end = |partition| self.consumer.fetch_watermarks(&self.name, partition, Duration::from_secs(2)).ok();
+        let end = |partition| {
+            // The leader that the client remembers may be from before a restart of the broker.
+            self.consumer.fetch_metadata(Some(&self.name), Duration::from_secs(2)).ok()?;
+            self.consumer.fetch_watermarks(&self.name, partition, Duration::from_secs(2)).ok()
+        };
         (0..PARTITIONS).map(|partition| wait_for("a partition's last offset", || end(partition)).1).collect()
     }
 

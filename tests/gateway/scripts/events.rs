@@ -122,3 +122,22 @@ fn a_beacon_whose_script_runs_on_after_a_flush_is_in_the_journal_already_and_can
     assert_eq!(gateway.tail().next_records(1)[0]["event"], json!({"a": 1}));
     wait_until("the script's error", || gateway.logged("the event has been committed") == 1);
 }
+
+#[test]
+fn an_error_status_from_a_header_filter_makes_no_record() {
+    for code in ["ngx.exit(503)", "ngx.status = 503"] {
+        let mut gateway = Config::new().handler("header_filter", &format!("if ngx.var.arg_no then {code} end")).start();
+        assert_eq!(gateway.send(&Request::get("/t.gif?no=1")).status, 503, "{code}");
+        gateway.assert_no_records();
+    }
+}
+
+#[test]
+fn after_exec_an_event_takes_the_new_routes_topic_unless_a_script_chose_one() {
+    let first = "topic_field = 'kind'\ntopic_map = { sale = 'sales' }";
+    let code = "require('beacongate').events()[2]:set_topic('sales') ngx.exec('/second')";
+    let config = Config::new().beacon(first).handler("access", code);
+    let mut gateway = config.route("path = '/second'\ncontent = 'beacon'\ntopic = 'second'").start();
+    let records = gateway.accept(&Request::batch(r#"[{"kind":"sale"},{"kind":"sale"}]"#));
+    assert_eq!(records.iter().map(|record| record["topic"].clone()).collect::<Vec<_>>(), ["second", "sales"]);
+}
