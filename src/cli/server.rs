@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::net::TcpListener;
-use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
@@ -36,8 +35,8 @@ struct Running {
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
-    let mut control = Channel::new(std::io::stdin().as_fd().try_clone_to_owned()?.into())
-        .context("this command is for the master to run; use `serve`")?;
+    let mut control =
+        Channel::inherited(std::io::stdin()).context("this command is for the master to run; use `serve`")?;
     rustix::stdio::dup2_stdin(File::open("/dev/null")?)?;
 
     let mut running = match start(&mut control).await {

@@ -2,7 +2,7 @@
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
@@ -24,6 +24,11 @@ impl Channel {
     pub fn new(stream: std::os::unix::net::UnixStream) -> io::Result<Self> {
         stream.set_nonblocking(true)?;
         Ok(Self { stream: BufReader::new(UnixStream::from_std(stream)?), line: Vec::new() })
+    }
+
+    /// Over a socket that the parent process has passed as stdin or stdout.
+    pub fn inherited(socket: impl AsFd) -> io::Result<Self> {
+        Self::new(socket.as_fd().try_clone_to_owned()?.into())
     }
 
     pub async fn send(&mut self, message: &impl Serialize) -> io::Result<()> {

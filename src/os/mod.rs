@@ -5,10 +5,12 @@ mod channel;
 mod credentials;
 pub mod opener;
 mod scheduling;
+mod subprocess;
 mod unread;
 
 pub use backoff::Backoff;
 pub use channel::Channel;
 pub use credentials::Credentials;
 pub use scheduling::never_preempt;
+pub use subprocess::{Subprocess, connect_to_parent};
 pub use unread::unread_bytes;

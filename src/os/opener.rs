@@ -7,20 +7,17 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use rustix::fs::{Access, Mode, OFlags};
 use rustix::io::Errno;
-use tokio::process::{Child, Command};
-use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{Channel, Credentials};
+use super::{Credentials, Subprocess, connect_to_parent};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -42,7 +39,7 @@ impl Opener {
     /// Must be called before the server drops root.
     pub async fn start(&self) -> anyhow::Result<()> {
         let Some(credentials) = self.credentials.clone() else { return Ok(()) };
-        let (process, (orders, queue)) = (Process::start(&credentials).await?, mpsc::channel(QUEUE));
+        let (process, (orders, queue)) = (spawn(&credentials).await?, mpsc::channel(QUEUE));
         self.orders.get_or_init(|| orders);
         tokio::spawn(supervise(process, credentials, queue));
         Ok(())
@@ -74,78 +71,46 @@ fn open(path: &Path) -> Result<OwnedFd, Errno> {
     rustix::fs::open(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())
 }
 
-async fn supervise(mut process: Process, credentials: Credentials, mut queue: mpsc::Receiver<Order>) {
+async fn supervise(mut process: Subprocess, credentials: Credentials, mut queue: mpsc::Receiver<Order>) {
     loop {
-        process.serve(&mut queue).await;
+        let _ = serve(&mut process, &mut queue).await;
         tracing::warn!("the file opener died");
         tokio::time::sleep(RESTART_PAUSE).await;
-        match Process::start(&credentials).await {
+        match spawn(&credentials).await {
             Ok(next) => process = next,
             Err(error) => return tracing::error!("{error:#}"),
         }
     }
 }
 
-struct Process {
-    child: Child,
-    messages: Channel,
-    files: Channel,
+async fn spawn(credentials: &Credentials) -> anyhow::Result<Subprocess> {
+    let spawned = Subprocess::spawn(|command| command.arg("opener").env_clear().stderr(Stdio::null()));
+    let mut process = spawned.context("cannot start the file opener")?;
+    process.handshake("the file opener", credentials).await?;
+    Ok(process)
 }
 
-impl Process {
-    async fn start(credentials: &Credentials) -> anyhow::Result<Self> {
-        let ((messages, its_messages), (files, its_files)) = (UnixStream::pair()?, UnixStream::pair()?);
-        // This very binary, even if an upgrade has replaced the file.
-        let child = Command::new("/proc/self/exe")
-            .arg0("beacongate")
-            .arg("opener")
-            .env_clear()
-            .process_group(0)
-            .stdin(OwnedFd::from(its_messages))
-            .stdout(OwnedFd::from(its_files))
-            .stderr(Stdio::null())
-            .spawn()
-            .context("cannot start the file opener")?;
-        let mut process = Self { child, messages: Channel::new(messages)?, files: Channel::new(files)? };
-        process.messages.send(credentials).await?;
-        let started: Result<(), String> = process.messages.receive().await.context("the file opener died")?;
-        started.map(|()| process).map_err(|reason| anyhow!(reason))
-    }
-
-    /// Returns when the process has died.
-    async fn serve(&mut self, queue: &mut mpsc::Receiver<Order>) {
-        loop {
-            let (path, answer) = tokio::select! {
-                biased;
-                _ = self.child.wait() => return,
-                Some(order) = queue.recv() => order,
-            };
-            let Ok(outcome) = self.ask(path).await else { return };
-            let _ = answer.send(match outcome {
-                // This fails if the server is out of descriptors, which leaves the channel in step.
-                Ok(()) => self.files.receive_descriptor().await.map(File::from),
-                Err(code) => Err(io::Error::from_raw_os_error(code)),
-            });
-        }
-    }
-
-    async fn ask(&mut self, path: PathBuf) -> io::Result<Result<(), i32>> {
-        self.messages.send(&path.into_os_string()).await?;
-        self.messages.receive().await
+/// Passes orders to the process until it dies.
+async fn serve(process: &mut Subprocess, queue: &mut mpsc::Receiver<Order>) -> io::Result<()> {
+    loop {
+        let (path, answer) = tokio::select! {
+            biased;
+            _ = process.child.wait() => return Ok(()),
+            Some(order) = queue.recv() => order,
+        };
+        process.messages.send(&path.into_os_string()).await?;
+        let _ = answer.send(match process.messages.receive().await? {
+            // This fails if the server is out of descriptors, which leaves the channel in step.
+            Ok(()) => process.descriptors.receive_descriptor().await.map(File::from),
+            Err(code) => Err(io::Error::from_raw_os_error(code)),
+        });
     }
 }
 
-/// The process's own life, which ends with the server's.
+/// The `opener` subcommand, which runs until the server exits.
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> anyhow::Result<()> {
-    let _ = nix::sys::prctl::set_name(c"beacongate");
-    let mut messages = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
-    let mut files = Channel::new(io::stdout().as_fd().try_clone_to_owned()?.into())?;
-    // A stop that is signalled to every process must still let the server drain.
-    let _ignored =
-        [SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
-            .map(signal);
-
+    let (mut messages, mut files) = connect_to_parent()?;
     let assumed = messages.receive::<Credentials>().await?.assume();
     messages.send(&assumed.as_ref().map_err(|error| format!("{error:#}"))).await?;
     assumed?;

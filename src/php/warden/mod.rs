@@ -11,25 +11,24 @@ mod workspace;
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fmt, io};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use nix::sys::signal::{Signal, killpg};
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
-use tokio::process::{Child, ChildStderr, Command};
+use tokio::process::ChildStderr;
 
 pub use process::run;
 
 use super::Pool;
 use super::pool::Pid;
-use crate::os::Channel;
-use crate::os::Credentials;
+use crate::logging::RateLog;
+use crate::os::{Credentials, Subprocess};
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
@@ -80,63 +79,47 @@ impl fmt::Display for Ending {
     }
 }
 
-pub struct Warden {
-    process: Child,
-    messages: Channel,
-    connections: Channel,
-}
+pub struct Warden(Subprocess);
 
 impl Warden {
     pub async fn start(pool: &'static Pool, plan: &Plan) -> anyhow::Result<Self> {
-        let ((messages, its_messages), (connections, its_connections)) = (UnixStream::pair()?, UnixStream::pair()?);
-        // This very binary, even if an upgrade has replaced the file.
-        let mut process = Command::new("/proc/self/exe")
-            .arg0("beacongate")
-            .args(["warden", &pool.settings.name])
-            .process_group(0)
-            .stdin(OwnedFd::from(its_messages))
-            .stdout(OwnedFd::from(its_connections))
-            .stderr(Stdio::piped())
-            .spawn()
-            .context("cannot start the pool's warden")?;
-        tokio::spawn(relay_errors(pool, process.stderr.take().expect("it is piped")));
-        let mut warden = Self { process, messages: Channel::new(messages)?, connections: Channel::new(connections)? };
-        warden.messages.send(&(plan, &pool.finish_signal)).await?;
-        let started: Result<(), String> = warden.messages.receive().await.context("the pool's warden died")?;
-        started.map(|()| warden).map_err(|reason| anyhow!(reason))
+        let spawned = Subprocess::spawn(|command| command.args(["warden", &pool.settings.name]).stderr(Stdio::piped()));
+        let mut process = spawned.context("cannot start the pool's warden")?;
+        tokio::spawn(relay_errors(pool, process.child.stderr.take().expect("it is piped")));
+        process.handshake("the pool's warden", &(plan, &pool.finish_signal)).await?;
+        Ok(Self(process))
     }
 
     /// If the warden is gone, `news` says so.
     pub async fn order(&mut self, order: Order) {
-        let _ = self.messages.send(&order).await;
+        let _ = self.0.messages.send(&order).await;
     }
 
     pub async fn news(&mut self) -> io::Result<News> {
-        self.messages.receive().await
+        self.0.messages.receive().await
     }
 
     /// The two descriptors that follow `News::Spawned`.
     pub async fn connection(&mut self) -> io::Result<(OwnedFd, OwnedFd)> {
-        Ok((self.connections.receive_descriptor().await?, self.connections.receive_descriptor().await?))
+        Ok((self.0.descriptors.receive_descriptor().await?, self.0.descriptors.receive_descriptor().await?))
     }
 
     /// Ends the warden and all its processes.
     pub async fn dismiss(&mut self) {
-        self.messages.close().await;
+        self.0.messages.close().await;
         let _ = tokio::time::timeout(Duration::from_secs(5), async { while self.news().await.is_ok() {} }).await;
         // Until the warden is waited for, its id cannot name any other group.
-        if let Some(group) = self.process.id() {
+        if let Some(group) = self.0.child.id() {
             let _ = killpg(nix::unistd::Pid::from_raw(group as i32), Signal::SIGKILL);
         }
-        let _ = tokio::time::timeout(Duration::from_secs(1), self.process.wait()).await;
+        let _ = tokio::time::timeout(Duration::from_secs(1), self.0.child.wait()).await;
     }
 }
 
 /// Every PHP process of the pool has this pipe for its stderr.
 async fn relay_errors(pool: &Pool, errors: ChildStderr) {
     let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
-    while let Ok(1..) = (&mut errors).take(crate::logging::RateLog::MAX_LINE as u64).read_until(b'\n', &mut line).await
-    {
+    while let Ok(1..) = (&mut errors).take(RateLog::MAX_LINE as u64).read_until(b'\n', &mut line).await {
         pool.log.write(&line);
         line.clear();
     }

@@ -10,18 +10,12 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::launcher::{Launcher, Worker};
 use super::{Ending, News, Order, Plan};
-use crate::os::Channel;
+use crate::os::{Channel, connect_to_parent};
 use crate::php::pool::Pid;
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> anyhow::Result<()> {
-    let _ = nix::sys::prctl::set_name(c"beacongate");
-    let mut messages = Channel::new(io::stdin().as_fd().try_clone_to_owned()?.into())?;
-    let mut connections = Channel::new(io::stdout().as_fd().try_clone_to_owned()?.into())?;
-    // A stop that is signalled to every process must still wait for running scripts.
-    let _ignored =
-        [SignalKind::terminate(), SignalKind::hangup(), SignalKind::user_defined1(), SignalKind::user_defined2()]
-            .map(signal);
+    let (mut messages, mut connections) = connect_to_parent()?;
     // PHP inherits this. The worker that has just handed it a request has more to hand out, and pixels to answer.
     crate::os::never_preempt();
     // Workers are forked as grandchildren of the fork server, and so become ours.
