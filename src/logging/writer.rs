@@ -8,6 +8,7 @@ use rustix::io::Errno;
 use rustix::stdio::stderr;
 
 use super::queue::Queue;
+use crate::os::line_chunks;
 
 const NAME: &str = "log";
 
@@ -23,11 +24,9 @@ fn run(queue: &Queue) {
     keep_only_stderr();
     loop {
         let (lines, mut is_moving) = (queue.take(), false);
-        let mut rest = &lines[..];
-        while !rest.is_empty() {
-            let piece;
-            (piece, rest) = rest.split_at(piece_length(rest));
-            let unwritten = write(piece);
+        // A pipe does not mix a write of this size with another process's.
+        for chunk in line_chunks(&lines, libc::PIPE_BUF) {
+            let unwritten = write(chunk);
             is_moving = unwritten.is_empty();
             queue.count_dropped(unwritten);
             queue.note_progress();
@@ -36,12 +35,6 @@ fn run(queue: &Queue) {
             tracing::error!("{count} lines of the log were dropped, because stderr did not take them");
         }
     }
-}
-
-/// Whole lines of up to `PIPE_BUF` bytes, which a pipe does not mix with another process's. A longer line goes alone.
-fn piece_length(lines: &[u8]) -> usize {
-    let end = memchr::memrchr(b'\n', &lines[..lines.len().min(libc::PIPE_BUF)]);
-    end.or_else(|| memchr::memchr(b'\n', lines)).map_or(lines.len(), |end| end + 1)
 }
 
 /// Returns what stderr refused. It bypasses `io::stderr`, whose lock would pass a stall on to other threads.
@@ -71,18 +64,5 @@ fn keep_only_stderr() {
         if libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, libc::CLOSE_RANGE_UNSHARE) == 0 {
             libc::syscall(libc::SYS_close_range, 0, 1, 0);
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_piece_ends_at_a_line_end_and_passes_pipe_buf_only_for_one_long_line() {
-        let lines = |lengths: [usize; 3]| lengths.map(|length| "x".repeat(length - 1) + "\n").concat().into_bytes();
-        assert_eq!(piece_length(&lines([4000, 96, 1])), 4096);
-        assert_eq!(piece_length(&lines([4000, 97, 1])), 4000);
-        assert_eq!(piece_length(&lines([5000, 1, 1])), 5000);
     }
 }

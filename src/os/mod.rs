@@ -3,6 +3,7 @@
 mod backoff;
 mod channel;
 mod credentials;
+mod lines;
 pub mod opener;
 mod scheduling;
 mod subprocess;
@@ -11,6 +12,7 @@ mod unread;
 pub use backoff::Backoff;
 pub use channel::Channel;
 pub use credentials::Credentials;
+pub use lines::line_chunks;
 pub use scheduling::never_preempt;
 pub use subprocess::{Subprocess, connect_to_parent};
 pub use unread::unread_bytes;

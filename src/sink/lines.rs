@@ -7,6 +7,8 @@ use std::path::Path;
 
 use rustix::fs::{FlockOperation, fcntl_lock};
 
+use crate::os::line_chunks;
+
 /// An output that cannot be read back has a flag file in `flags` for as long as a write to it is unfinished.
 pub fn append(file: &File, lines: &[u8], flags: Option<&Path>) -> io::Result<()> {
     // Two servers overlap in a reload. This kind of lock tells them apart even on a shared stdout.
@@ -28,7 +30,7 @@ fn append_locked(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Res
     }
     // A pipe takes up to PIPE_BUF bytes whole or not at all, and lets no other writer in between.
     let most = if metadata.file_type().is_fifo() { libc::PIPE_BUF } else { usize::MAX };
-    if let Err(error) = pieces(lines, most).try_for_each(|piece| file.write_all(piece)) {
+    if let Err(error) = line_chunks(lines, most).try_for_each(|piece| file.write_all(piece)) {
         // A full disk takes some of the lines, and all of them will come again.
         if is_readable {
             let _ = file.set_len(metadata.len());
@@ -39,21 +41,4 @@ fn append_locked(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Res
         let _ = fs::remove_file(flag);
     }
     Ok(())
-}
-
-/// Runs of whole lines of up to `most` bytes. A longer line is a piece by itself.
-fn pieces(mut lines: &[u8], most: usize) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let end = memchr::memrchr(b'\n', &lines[..most.min(lines.len())]).or_else(|| memchr::memchr(b'\n', lines))?;
-        lines.split_off(..=end)
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn pieces_end_at_line_ends_and_pass_the_bound_only_for_one_long_line() {
-        let pieces: Vec<_> = super::pieces(b"a\nb\nc\nlonger\nd\n", 4).collect();
-        assert_eq!(pieces, [&b"a\nb\n"[..], b"c\n", b"longer\n", b"d\n"]);
-    }
 }
