@@ -127,7 +127,7 @@ impl Call {
             if let Some(output) = self.next_received()? {
                 return Ok(output);
             }
-            match (&self.connection, self.pool.settings.terminate_after) {
+            match (&self.connection, self.pool.settings.written.request_terminate_timeout) {
                 (Connection::Passed(_), limit) => {
                     let timed = tokio::time::timeout(limit.unwrap_or(PASS_TIMEOUT), self.transfer()).await;
                     timed.map_err(|_| self.fail("php-fpm is silent"))??;

@@ -91,7 +91,7 @@ impl Pool {
         call.read_head(reply).await?;
         reply.body = call.take_received()?;
         if call.has_more() {
-            return Ok(Some(Output::start(call, buffers, self.settings.max_reply_buffer)));
+            return Ok(Some(Output::start(call, buffers, self.settings.written.max_reply_buffer)));
         }
         if !call.has_ended() {
             tokio::task::spawn_local(call.run_out());
@@ -124,7 +124,7 @@ impl Pool {
             let mut memory = buffers.hold();
             memory.try_grow(opening.len(), true);
             let connection = match &self.settings.backend {
-                Backend::Own(processes) => Connection::Leased(self.lease(processes, request, script).await?),
+                Backend::Own(processes) => Connection::Leased(self.lease(&processes.scaling, request, script).await?),
                 Backend::Pass(address) => Connection::Passed(Box::pin(self.connect(address)).await?),
             };
             let mut call =

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use toml::Value;
 
 use super::pool::Scaling;
@@ -36,10 +36,10 @@ pub struct Written {
     #[serde(deserialize_with = "units::one_or_list")]
     no_exec: Vec<String>,
     follow_symlinks: bool,
-    fastcgi_params: BTreeMap<String, String>,
+    pub(super) fastcgi_params: BTreeMap<String, String>,
     fastcgi_pass: Option<PeerAddress>,
     #[serde(deserialize_with = "units::size")]
-    max_reply_buffer: usize,
+    pub(super) max_reply_buffer: usize,
 
     binary: PathBuf,
     php_ini: Option<PathBuf>,
@@ -57,22 +57,23 @@ pub struct Written {
     max_spawn_rate: usize,
     #[serde(deserialize_with = "units::duration")]
     process_idle_timeout: Duration,
-    max_requests: u64,
-    max_queue: usize,
+    /// Zero is no limit.
+    pub(super) max_requests: u64,
+    pub(super) max_queue: usize,
     #[serde(deserialize_with = "units::duration")]
-    queue_timeout: Duration,
-    #[serde(deserialize_with = "units::duration")]
-    request_terminate_timeout: Duration,
-    #[serde(deserialize_with = "units::duration")]
-    request_slowlog_timeout: Duration,
+    pub(super) queue_timeout: Duration,
+    #[serde(deserialize_with = "unless_zero")]
+    pub(super) request_terminate_timeout: Option<Duration>,
+    #[serde(deserialize_with = "unless_zero")]
+    pub(super) request_slowlog_timeout: Option<Duration>,
     request_slowlog_trace_depth: usize,
     slowlog: Option<PathBuf>,
 
-    status_path: Option<String>,
-    ping_path: Option<String>,
-    ping_response: String,
+    pub(super) status_path: Option<String>,
+    pub(super) ping_path: Option<String>,
+    pub(super) ping_response: String,
     #[serde(deserialize_with = "units::networks")]
-    status_allow: Vec<IpNet>,
+    pub(super) status_allow: Vec<IpNet>,
 }
 
 impl Default for Written {
@@ -104,8 +105,8 @@ impl Default for Written {
             max_requests: 0,
             max_queue: 1024,
             queue_timeout: Duration::from_secs(30),
-            request_terminate_timeout: Duration::ZERO,
-            request_slowlog_timeout: Duration::ZERO,
+            request_terminate_timeout: None,
+            request_slowlog_timeout: None,
             request_slowlog_trace_depth: 20,
             slowlog: None,
             status_path: None,
@@ -120,14 +121,9 @@ pub struct Settings {
     pub name: String,
     pub layout: Layout,
     pub opener: Opener,
-    pub fastcgi_params: BTreeMap<String, String>,
-    pub max_reply_buffer: usize,
-    pub terminate_after: Option<Duration>,
-    pub status_path: Option<String>,
-    pub ping_path: Option<String>,
-    pub ping_response: String,
-    pub status_allow: Vec<IpNet>,
     pub backend: Backend,
+    /// For the keys that need no resolving.
+    pub written: Written,
 }
 
 pub enum Backend {
@@ -139,10 +135,6 @@ pub enum Backend {
 pub struct Processes {
     pub plan: Plan,
     pub scaling: Scaling,
-    pub max_requests: Option<u64>,
-    pub max_queue: usize,
-    pub queue_timeout: Duration,
-    pub slow_after: Option<Duration>,
     pub slowlog: Option<PathBuf>,
 }
 
@@ -163,26 +155,10 @@ impl Written {
             None => Backend::Own(Box::new(Processes {
                 plan: self.plan(folder, &layout.root, &credentials)?,
                 scaling: self.scaling()?,
-                max_requests: Some(self.max_requests).filter(|&limit| limit > 0),
-                max_queue: self.max_queue,
-                queue_timeout: self.queue_timeout,
-                slow_after: unless_zero(self.request_slowlog_timeout),
-                slowlog: self.slowlog.map(|path| folder.join(path)),
+                slowlog: self.slowlog.take().map(|path| folder.join(path)),
             })),
         };
-        Ok(Settings {
-            name: name.into(),
-            layout,
-            opener: Opener::new(&credentials, server),
-            fastcgi_params: self.fastcgi_params,
-            max_reply_buffer: self.max_reply_buffer,
-            terminate_after: unless_zero(self.request_terminate_timeout),
-            status_path: self.status_path,
-            ping_path: self.ping_path,
-            ping_response: self.ping_response,
-            status_allow: self.status_allow,
-            backend,
-        })
+        Ok(Settings { name: name.into(), layout, opener: Opener::new(&credentials, server), backend, written: self })
     }
 
     /// Who runs the pool's scripts and reads its files.
@@ -273,8 +249,8 @@ impl Written {
 }
 
 /// As in php-fpm, a timeout of zero is off.
-fn unless_zero(timeout: Duration) -> Option<Duration> {
-    Some(timeout).filter(|timeout| !timeout.is_zero())
+fn unless_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    units::duration(deserializer).map(|timeout| Some(timeout).filter(|timeout| !timeout.is_zero()))
 }
 
 fn find_program(program: &Path, folder: &Path) -> Result<PathBuf, Invalid> {

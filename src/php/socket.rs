@@ -32,6 +32,16 @@ fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
     Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
 }
 
+/// Reads once. Returns the length and, with `SO_PASSCRED` on, the process that wrote the bytes.
+pub fn receive(socket: &impl AsRawFd, part: &mut [u8]) -> nix::Result<(usize, Option<Pid>)> {
+    let (mut parts, mut control) = ([IoSliceMut::new(part)], nix::cmsg_space!(UnixCredentials));
+    let message = recvmsg::<()>(socket.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::empty())?;
+    match message.cmsgs().ok().and_then(|mut all| all.next()) {
+        Some(ControlMessageOwned::ScmCredentials(sender)) => Ok((message.bytes, Some(sender.pid()))),
+        _ => Ok((message.bytes, None)),
+    }
+}
+
 impl Socket {
     /// Takes a stream socket that does not block. With a `speaker`, it must have `SO_PASSCRED` on.
     pub fn new(socket: impl Into<OwnedFd>, speaker: Option<Pid>) -> io::Result<Self> {
@@ -63,14 +73,8 @@ impl Socket {
 
     /// As `read`, but fails if nothing has come.
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
-        let (mut part, mut control) = ([0; READ_SIZE], nix::cmsg_space!(UnixCredentials));
-        let mut parts = [IoSliceMut::new(&mut part)];
-        let message = recvmsg::<()>(self.watched.as_raw_fd(), &mut parts, Some(&mut control), MsgFlags::empty())?;
-        let sender = match message.cmsgs().ok().and_then(|mut all| all.next()) {
-            Some(ControlMessageOwned::ScmCredentials(sender)) => Some(sender.pid()),
-            _ => None,
-        };
-        let length = message.bytes;
+        let mut part = [0; READ_SIZE];
+        let (length, sender) = receive(&self.watched, &mut part)?;
         if self.speaker.is_none() || sender == self.speaker {
             buffer.extend_from_slice(&part[..length]);
         } else if length > 0 {

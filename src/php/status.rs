@@ -29,20 +29,21 @@ type Fields = Vec<(&'static str, Value)>;
 
 pub fn page_asked_for(settings: &Settings, request: &Request) -> Result<Option<Page>, Refusal> {
     let is_asked = |path: &Option<String>| path.as_ref().is_some_and(|path| path.as_bytes() == request.path);
-    if is_asked(&settings.ping_path) {
+    if is_asked(&settings.written.ping_path) {
         return Ok(Some(Page::Ping));
     }
-    if !is_asked(&settings.status_path) {
+    if !is_asked(&settings.written.status_path) {
         return Ok(None);
     }
-    let is_allowed = request.is_client_known() && settings.status_allow.iter().any(|net| net.contains(&request.client));
+    let is_allowed =
+        request.is_client_known() && settings.written.status_allow.iter().any(|net| net.contains(&request.client));
     if is_allowed { Ok(Some(Page::Status)) } else { Err(Refusal::Forbidden) }
 }
 
 pub fn answer(page: Page, pool: &Pool, limits: &Processes, query: &[u8], reply: &mut Reply) {
     let has = |flag: &str| form::fields(query).any(|(name, _)| name == flag.as_bytes());
     let (content_type, body) = match page {
-        Page::Ping => ("text/plain", pool.settings.ping_response.clone()),
+        Page::Ping => ("text/plain", pool.settings.written.ping_response.clone()),
         Page::Status => {
             let (summary, processes) = snapshot(pool, limits);
             let processes = has("full").then_some(&processes[..]);
@@ -82,7 +83,7 @@ fn snapshot(pool: &Pool, limits: &Processes) -> (Fields, Vec<Fields>) {
         ("accepted conn", Value::Number(state.accepted)),
         ("listen queue", count(state.queued())),
         ("max listen queue", count(state.longest_queue)),
-        ("listen queue len", count(limits.max_queue)),
+        ("listen queue len", count(pool.settings.written.max_queue)),
         ("idle processes", count(state.idle())),
         ("active processes", count(state.active())),
         ("total processes", count(state.idle() + state.active())),

@@ -52,7 +52,7 @@ pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: 
         out.param("HTTP_HOST", authority.as_str().rsplit('@').next().unwrap_or_default());
     }
     extra.iter().filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| out.param(name, value));
-    settings.fastcgi_params.iter().for_each(|(name, value)| out.param(name, value));
+    settings.written.fastcgi_params.iter().for_each(|(name, value)| out.param(name, value));
 }
 
 fn write_headers(out: &mut Opening, request: &Request) {

@@ -7,10 +7,9 @@ use bytes::BytesMut;
 use socket2::SockRef;
 use tokio::sync::oneshot;
 
-use super::{Job, Line, Roster, Stage};
+use super::{Job, Line, Roster, Scaling, Stage};
 use crate::php::fastcgi::{Record, RequestId};
 use crate::php::script::Script;
-use crate::php::settings::Processes;
 use crate::php::socket::Socket;
 use crate::php::{Pool, fastcgi};
 use crate::request::{Refusal, Request};
@@ -19,7 +18,6 @@ use crate::request::{Refusal, Request};
 pub struct Lease {
     pool: &'static Pool,
     line: Option<Line>,
-    max_requests: Option<u64>,
     is_refusing_output: bool,
 }
 
@@ -44,7 +42,7 @@ impl Drop for Ticket {
 impl Pool {
     pub(in crate::php) async fn lease(
         &'static self,
-        limits: &Processes,
+        scaling: &Scaling,
         request: &Request,
         script: &Script,
     ) -> Result<Lease, Refusal> {
@@ -59,7 +57,9 @@ impl Pool {
                     Ok(line)
                 }
                 // Workers that are yet to be started are as good as free.
-                None if state.queue.len() + state.processes.len() >= limits.max_queue + limits.scaling.max_children => {
+                None if state.queue.len() + state.processes.len()
+                    >= self.settings.written.max_queue + scaling.max_children =>
+                {
                     return Err(Refusal::PhpQueueFull);
                 }
                 None => {
@@ -68,7 +68,7 @@ impl Pool {
                     let number = state.tickets;
                     state.queue.insert(number, sender);
                     state.longest_queue = state.longest_queue.max(state.queue.len());
-                    if state.processes.len() < limits.scaling.max_children {
+                    if state.processes.len() < scaling.max_children {
                         roster.needs_owner.notify_one();
                     }
                     Err(Ticket { roster, number, turn })
@@ -78,7 +78,7 @@ impl Pool {
         let line = match free {
             Ok(line) => line,
             Err(mut ticket) => {
-                let turn = tokio::time::timeout(limits.queue_timeout, &mut ticket.turn).await;
+                let turn = tokio::time::timeout(self.settings.written.queue_timeout, &mut ticket.turn).await;
                 turn.ok().and_then(Result::ok).ok_or(Refusal::PhpQueueTimeout)?
             }
         };
@@ -101,7 +101,7 @@ impl Pool {
             roster.dismiss(pid, Stage::Dismissed { kill: true });
             Refusal::PhpFailed
         })?;
-        Ok(Lease { pool: self, line: Some(line), max_requests: limits.max_requests, is_refusing_output: false })
+        Ok(Lease { pool: self, line: Some(line), is_refusing_output: false })
     }
 }
 
@@ -129,7 +129,8 @@ impl Lease {
         let mut state = self.pool.roster.state();
         let Some(process) = state.processes.get_mut(&line.pid) else { return };
         process.job.iter_mut().for_each(|job| job.duration = Some(process.since.elapsed()));
-        let is_spent = process.is_outdated || self.max_requests.is_some_and(|limit| process.requests >= limit);
+        let max_requests = self.pool.settings.written.max_requests;
+        let is_spent = process.is_outdated || max_requests > 0 && process.requests >= max_requests;
         let is_fit = is_line_clean && intrusion.is_none() && !self.is_refusing_output;
         if is_fit && !is_spent && process.stage == Stage::Running {
             return state.offer(line);

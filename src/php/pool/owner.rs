@@ -177,13 +177,14 @@ impl Duties {
         state.times_capped = self.goal.times_capped;
 
         let mut orders = Vec::new();
+        let written = &self.pool.settings.written;
         let State { processes, slow_requests, .. } = &mut *state;
         for (&pid, process) in &mut *processes {
             let age = now.saturating_duration_since(process.since);
             let is_running = matches!(process.stage, Stage::Running | Stage::Abandoned);
             if let Some(job) =
                 process.job.as_mut().filter(|job| is_running && job.duration.is_none() && !job.is_known_slow)
-                && self.limits.slow_after.is_some_and(|limit| age >= limit)
+                && written.request_slowlog_timeout.is_some_and(|limit| age >= limit)
             {
                 job.is_known_slow = true;
                 *slow_requests += 1;
@@ -191,7 +192,7 @@ impl Duties {
                 orders.push(Order::Trace(pid, printable(script.as_os_str().as_encoded_bytes())));
             }
             let kill = match process.stage {
-                _ if is_running && self.pool.settings.terminate_after.is_some_and(|limit| age >= limit) => {
+                _ if is_running && written.request_terminate_timeout.is_some_and(|limit| age >= limit) => {
                     let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii();
                     self.say(&format!("worker {pid} passed request_terminate_timeout in {script}, and is killed"));
                     true

@@ -5,8 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, IoSliceMut, Write};
-use std::mem::MaybeUninit;
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,9 +15,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
 use bytes::BytesMut;
+use nix::errno::Errno;
 use nix::unistd::User;
 use rustix::net::sockopt::{Timeout, set_socket_passcred, set_socket_timeout};
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::Signal;
 
 use super::Plan;
@@ -27,6 +26,7 @@ use super::stack::Offsets;
 use super::workspace::{Abilities, FORK_SERVER, PROBE, Workspace};
 use crate::php::fastcgi::{self, Opening, Record, RequestId};
 use crate::php::pool::Pid;
+use crate::php::socket;
 
 const PATIENCE: Duration = Duration::from_secs(20);
 const LIFE_CHECK: Duration = Duration::from_millis(20);
@@ -219,25 +219,18 @@ impl Launcher {
                     return Ok(pid);
                 }
             }
-            let (mut part, mut space) = ([0; 1024], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
-            let mut ancillary = RecvAncillaryBuffer::new(&mut space);
-            let length =
-                match recvmsg(connection, &mut [IoSliceMut::new(&mut part)], &mut ancillary, RecvFlags::empty()) {
-                    // The warden holds the listener too, so a PHP that dies as it starts closes nothing.
-                    Err(rustix::io::Errno::INTR | rustix::io::Errno::AGAIN) => match ending(expected) {
-                        Some(ending) => bail!("PHP {ending}"),
-                        None if Instant::now() >= deadline => bail!("PHP does not answer"),
-                        None => continue,
-                    },
-                    Err(rustix::io::Errno::CONNRESET) => 0,
-                    read => read?.bytes,
-                };
-            if length == 0 {
-                return Ok(None);
-            }
-            if let Some(RecvAncillaryMessage::ScmCredentials(sender)) = ancillary.drain().next() {
-                pid = Some(sender.pid.as_raw_pid());
-            }
+            let mut part = [0; 1024];
+            let (length, sender) = match socket::receive(connection, &mut part) {
+                // The warden holds the listener too, so a PHP that dies as it starts closes nothing.
+                Err(Errno::EINTR | Errno::EAGAIN) => match ending(expected) {
+                    Some(ending) => bail!("PHP {ending}"),
+                    None if Instant::now() >= deadline => bail!("PHP does not answer"),
+                    None => continue,
+                },
+                Ok((0, _)) | Err(Errno::ECONNRESET) => return Ok(None),
+                read => read?,
+            };
+            pid = sender.or(pid);
             received.extend_from_slice(&part[..length]);
         }
     }
