@@ -99,19 +99,26 @@ pub fn enter<T>(runtime: &'static Runtime, task: &mut Task, scope: Option<&mut S
 }
 
 /// Lets Lua read the results of a wait as it reads those of a call.
-pub fn publish(results: Results) {
+pub fn publish(results: Results, outcome: Outcome) -> f64 {
     RESULTS.with_borrow_mut(|published| {
         *published = results;
-        show(published);
-    });
+        show(published, outcome)
+    })
 }
 
-fn show(results: &Results) {
+/// Points the window at the results. Returns the number for Lua: NaN for a failure, with its message as a string.
+fn show(results: &mut Results, outcome: Outcome) -> f64 {
+    let number = outcome.unwrap_or_else(|message| {
+        results.clear();
+        results.push(message);
+        f64::NAN
+    });
     WINDOW.with(|window| {
         window.bytes.set(results.bytes.as_ptr());
         window.ends.set(results.ends.as_ptr());
         window.numbers.set(results.numbers.as_ptr());
     });
+    number
 }
 
 /// NaN means failure, with the message as the first string.
@@ -137,12 +144,6 @@ unsafe extern "C" fn native(
             catch_unwind(AssertUnwindSafe(|| api::NATIVES[index as usize].1(&mut call)))
                 .unwrap_or_else(|_| Err("the gateway failed".into()))
         });
-        let number = outcome.unwrap_or_else(|message| {
-            results.clear();
-            results.push(message);
-            f64::NAN
-        });
-        show(results);
-        number
+        show(results, outcome)
     })
 }

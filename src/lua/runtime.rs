@@ -247,14 +247,8 @@ impl Runtime {
             None => Ok(next.await),
         };
         let woken = woken.and_then(|woken| woken.ok_or("a handler's threads all wait for each other"));
-        let (id, outcome, mut results) = woken.inspect_err(|message| self.fail(task, message)).ok()?;
-        let number = outcome.unwrap_or_else(|message| {
-            results = Results::default();
-            results.push(message);
-            f64::NAN
-        });
-        boundary::publish(results);
-        Some([id.into(), number])
+        let (id, outcome, results) = woken.inspect_err(|message| self.fail(task, message)).ok()?;
+        Some([id.into(), boundary::publish(results, outcome)])
     }
 
     /// Calls into Lua, with the task's id in front of `arguments`. `None` means that the task waits.

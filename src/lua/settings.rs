@@ -19,7 +19,7 @@ const SYSTEM_PATH: &str = "/usr/local/share/lua/5.1/?.lua;/usr/local/share/lua/5
 
 #[derive(Deserialize)]
 #[serde(untagged, deny_unknown_fields, expecting = r#"expected Lua code, or { file = "x.lua" }"#)]
-enum Code {
+pub enum Code {
     Inline(String),
     File { file: PathBuf },
 }
@@ -79,16 +79,7 @@ impl Default for Settings {
 }
 
 /// `[route.lua]`
-#[derive(Default, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct WrittenHandlers {
-    rewrite: Option<Code>,
-    access: Option<Code>,
-    content: Option<Code>,
-    header_filter: Option<Code>,
-    body_filter: Option<Code>,
-    log: Option<Code>,
-}
+pub type WrittenHandlers = Handlers<Option<Code>>;
 
 /// In the order of `phases` in `lua-compat/gateway/current.lua`.
 #[derive(Clone, Copy, PartialEq)]
@@ -111,14 +102,16 @@ pub struct Handler {
     pub(super) chunk: usize,
 }
 
-#[derive(Clone, Copy, Default)]
-pub struct Handlers {
-    pub rewrite: Option<Handler>,
-    pub access: Option<Handler>,
-    pub content: Option<Handler>,
-    pub header_filter: Option<Handler>,
-    pub body_filter: Option<Handler>,
-    pub log: Option<Handler>,
+/// A route's script for each phase, if it has one.
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Handlers<T = Option<Handler>> {
+    pub rewrite: T,
+    pub access: T,
+    pub content: T,
+    pub header_filter: T,
+    pub body_filter: T,
+    pub log: T,
 }
 
 impl Handlers {

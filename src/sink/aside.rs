@@ -74,10 +74,6 @@ impl Aside {
 }
 
 impl Sink for Aside {
-    fn room(&self, _topic: &str) -> usize {
-        usize::MAX
-    }
-
     fn wants_more(&self) -> bool {
         self.files.wants_more()
     }

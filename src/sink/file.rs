@@ -249,10 +249,6 @@ impl Files {
 }
 
 impl Sink for Files {
-    fn room(&self, _topic: &str) -> usize {
-        usize::MAX
-    }
-
     fn wants_more(&self) -> bool {
         self.buffered < BUFFER
     }

@@ -34,7 +34,9 @@ const SPLIT: Metric = Metric::new("sink_split_total", "Records that were too lon
 /// An open connection or file. After an error it is dropped, and all that it had not confirmed is sent again.
 trait Sink {
     /// The longest payload that fits under `topic`.
-    fn room(&self, topic: &str) -> usize;
+    fn room(&self, _topic: &str) -> usize {
+        usize::MAX
+    }
 
     /// Whether the sink's buffer is below its bound.
     fn wants_more(&self) -> bool;
