@@ -1,8 +1,9 @@
 //! The store behind `ngx.shared`: bounded in bytes, with expiry, and evicting what was used least recently.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
-use std::sync::Arc;
+use std::collections::VecDeque;
 use std::time::Instant;
+
+use lru::LruCache;
 
 /// About what an item takes besides its key and value.
 const OVERHEAD: usize = 128;
@@ -39,10 +40,7 @@ impl Item {
 }
 
 pub struct Dict {
-    /// Each with the turn at which it was last used.
-    items: HashMap<Arc<[u8]>, (Item, u64)>,
-    by_use: BTreeMap<u64, Arc<[u8]>>,
-    turn: u64,
+    items: LruCache<Box<[u8]>, Item>,
     pub capacity: usize,
     pub used: usize,
 }
@@ -53,18 +51,12 @@ fn size(key: &[u8], value: &Value) -> usize {
 
 impl Dict {
     pub fn new(capacity: usize) -> Self {
-        Self { items: HashMap::new(), by_use: BTreeMap::new(), turn: 0, capacity, used: 0 }
+        Self { items: LruCache::unbounded(), capacity, used: 0 }
     }
 
     /// Stale or not. The caller must not change the value's size.
     pub fn touch(&mut self, key: &[u8]) -> Option<&mut Item> {
-        let (item, turn) = self.items.get_mut(key)?;
-        if *turn != self.turn {
-            self.turn += 1;
-            let key = self.by_use.remove(&std::mem::replace(turn, self.turn)).expect("every item has a turn");
-            self.by_use.insert(self.turn, key);
-        }
-        Some(item)
+        self.items.get_mut(key)
     }
 
     pub fn fresh(&mut self, key: &[u8]) -> Option<&mut Item> {
@@ -72,8 +64,7 @@ impl Dict {
     }
 
     pub fn remove(&mut self, key: &[u8]) -> Option<Item> {
-        let (item, turn) = self.items.remove(key)?;
-        self.by_use.remove(&turn);
+        let item = self.items.pop(key)?;
         self.used -= size(key, &item.value);
         Some(item)
     }
@@ -83,14 +74,14 @@ impl Dict {
     pub fn make_room(&mut self, key: &[u8], value: &Value, more: usize, may_evict: bool) -> Option<bool> {
         let needed = size(key, value) + more;
         let lacks_room = |dict: &Self| {
-            dict.used - dict.items.get(key).map_or(0, |(item, _)| size(key, &item.value)) + needed > dict.capacity
+            dict.used - dict.items.peek(key).map_or(0, |item| size(key, &item.value)) + needed > dict.capacity
         };
         let mut has_evicted = false;
         while lacks_room(self) {
-            let others = || self.by_use.values().filter(|other| ***other != *key);
-            let stale = others().take(30).find(|other| self.items[*other].0.is_stale());
+            let others = || self.items.iter().rev().filter(|(other, _)| ***other != *key);
+            let stale = others().take(30).find(|(_, item)| item.is_stale());
             has_evicted |= stale.is_none();
-            let victim = stale.or(others().next().filter(|_| may_evict && needed <= self.capacity))?.clone();
+            let victim = stale.or(others().next().filter(|_| may_evict && needed <= self.capacity))?.0.clone();
             self.remove(&victim);
         }
         Some(has_evicted)
@@ -99,20 +90,17 @@ impl Dict {
     /// There must be room.
     pub fn insert(&mut self, key: &[u8], item: Item) {
         self.remove(key);
-        let key = Arc::<[u8]>::from(key);
-        self.used += size(&key, &item.value);
-        self.turn += 1;
-        self.by_use.insert(self.turn, key.clone());
-        self.items.insert(key, (item, self.turn));
+        self.used += size(key, &item.value);
+        self.items.put(key.into(), item);
     }
 
     /// Least recently used first.
-    pub fn keys(&self, stale: bool) -> impl Iterator<Item = &Arc<[u8]>> {
-        self.by_use.values().filter(move |key| self.items[*key].0.is_stale() == stale)
+    pub fn keys(&self, stale: bool) -> impl Iterator<Item = &[u8]> {
+        self.items.iter().rev().filter(move |(_, item)| item.is_stale() == stale).map(|(key, _)| &**key)
     }
 
     pub fn expire_all(&mut self) {
         let now = Instant::now();
-        self.items.values_mut().for_each(|(item, _)| item.expires = Some(now));
+        self.items.iter_mut().for_each(|(_, item)| item.expires = Some(now));
     }
 }

@@ -157,7 +157,7 @@ pub fn dict_flush(call: &mut Call) -> Outcome {
         dict.expire_all();
         return DONE;
     }
-    let stale: Vec<_> = dict.keys(true).take(at_most(call.numbers[1])).cloned().collect();
+    let stale: Vec<_> = dict.keys(true).take(at_most(call.numbers[1])).map(<[u8]>::to_vec).collect();
     Ok(stale.iter().filter_map(|key| dict.remove(key)).count() as f64)
 }
 
