@@ -37,6 +37,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 pub use cursor::Cursor;
 pub use entries::Entries;
@@ -55,26 +56,17 @@ use space::Space;
 use stream::Stream;
 
 /// `[journal]`. The config fills in folders that are left empty.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub memory_dir: PathBuf,
     #[serde(deserialize_with = "units::size")]
+    #[default(48 * MIB)]
     pub memory_limit: usize,
     pub spill_dir: PathBuf,
     #[serde(deserialize_with = "units::size")]
+    #[default(10_240 * MIB)]
     pub spill_limit: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            memory_dir: PathBuf::new(),
-            memory_limit: 48 * MIB,
-            spill_dir: PathBuf::new(),
-            spill_limit: 10_240 * MIB,
-        }
-    }
 }
 
 impl Settings {

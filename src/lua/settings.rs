@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use serde::Deserialize;
+use smart_default::SmartDefault;
 
 use super::dict::Dict;
 use crate::record::Topic;
@@ -35,9 +36,10 @@ pub enum LogLevel {
 }
 
 /// `[lua]`
-#[derive(Deserialize)]
+#[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
+    #[default("?.lua")]
     pub(super) package_path: String,
     pub(super) package_cpath: String,
     init: Option<Code>,
@@ -45,37 +47,24 @@ pub struct Settings {
     shared_dicts: BTreeMap<String, ByteSize>,
     #[serde(deserialize_with = "units::one_or_list")]
     pub topics: Vec<Topic>,
+    #[default(LogLevel::Warn)]
     pub(super) log_level: LogLevel,
     #[serde(deserialize_with = "units::size")]
+    #[default(256 * MIB)]
     pub(super) max_memory: usize,
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(1))]
     pub(super) max_run_time: Duration,
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(120))]
     pub(super) handler_timeout: Duration,
     #[serde(deserialize_with = "units::size")]
+    #[default(8 * MIB)]
     pub(super) max_inflated: usize,
+    #[default(1024)]
     pub(super) max_pending_timers: usize,
+    #[default(256)]
     pub(super) max_running_timers: usize,
-}
-
-impl Default for Settings {
-    fn default() -> Self {
-        Self {
-            package_path: "?.lua".into(),
-            package_cpath: String::new(),
-            init: None,
-            init_worker: None,
-            shared_dicts: BTreeMap::new(),
-            topics: Vec::new(),
-            log_level: LogLevel::Warn,
-            max_memory: 256 * MIB,
-            max_run_time: Duration::from_secs(1),
-            handler_timeout: Duration::from_secs(120),
-            max_inflated: 8 * MIB,
-            max_pending_timers: 1024,
-            max_running_timers: 256,
-        }
-    }
 }
 
 /// `[route.lua]`

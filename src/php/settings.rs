@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer};
+use smart_default::SmartDefault;
 use toml::Value;
 
 use super::pool::Scaling;
@@ -24,14 +25,16 @@ pub enum Manager {
     Ondemand,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
     root: Option<PathBuf>,
     #[serde(deserialize_with = "units::one_or_list")]
+    #[default(vec!["index.php".into(), "index.html".into()])]
     index: Vec<String>,
     front_controller: Option<String>,
     #[serde(deserialize_with = "units::one_or_list")]
+    #[default(vec!["php".into()])]
     extensions: Vec<String>,
     #[serde(deserialize_with = "units::one_or_list")]
     no_exec: Vec<String>,
@@ -39,8 +42,10 @@ pub struct Written {
     pub(super) fastcgi_params: BTreeMap<String, String>,
     fastcgi_pass: Option<PeerAddress>,
     #[serde(deserialize_with = "units::size")]
+    #[default(64 * MIB)]
     pub(super) max_reply_buffer: usize,
 
+    #[default("php-cgi")]
     binary: PathBuf,
     php_ini: Option<PathBuf>,
     user: Option<String>,
@@ -49,72 +54,40 @@ pub struct Written {
     ini: BTreeMap<String, Value>,
     admin_ini: BTreeMap<String, Value>,
 
+    #[default(Manager::Dynamic)]
     pm: Manager,
+    #[default(8)]
     max_children: usize,
     start_servers: Option<usize>,
     min_spare_servers: Option<usize>,
     max_spare_servers: Option<usize>,
+    #[default(32)]
     max_spawn_rate: usize,
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(10))]
     process_idle_timeout: Duration,
     /// Zero is no limit.
     pub(super) max_requests: u64,
+    #[default(1024)]
     pub(super) max_queue: usize,
     #[serde(deserialize_with = "units::duration")]
+    #[default(Duration::from_secs(30))]
     pub(super) queue_timeout: Duration,
     #[serde(deserialize_with = "unless_zero")]
     pub(super) request_terminate_timeout: Option<Duration>,
     #[serde(deserialize_with = "unless_zero")]
     pub(super) request_slowlog_timeout: Option<Duration>,
+    #[default(20)]
     request_slowlog_trace_depth: usize,
     slowlog: Option<PathBuf>,
 
     pub(super) status_path: Option<String>,
     pub(super) ping_path: Option<String>,
+    #[default("pong")]
     pub(super) ping_response: String,
     #[serde(deserialize_with = "units::networks")]
+    #[default(vec!["127.0.0.0/8".parse().expect("a network"), "::1/128".parse().expect("a network")])]
     pub(super) status_allow: Vec<IpNet>,
-}
-
-impl Default for Written {
-    fn default() -> Self {
-        Self {
-            root: None,
-            index: vec!["index.php".into(), "index.html".into()],
-            front_controller: None,
-            extensions: vec!["php".into()],
-            no_exec: Vec::new(),
-            follow_symlinks: false,
-            fastcgi_params: BTreeMap::new(),
-            fastcgi_pass: None,
-            max_reply_buffer: 64 * MIB,
-            binary: "php-cgi".into(),
-            php_ini: None,
-            user: None,
-            group: None,
-            env: BTreeMap::new(),
-            ini: BTreeMap::new(),
-            admin_ini: BTreeMap::new(),
-            pm: Manager::Dynamic,
-            max_children: 8,
-            start_servers: None,
-            min_spare_servers: None,
-            max_spare_servers: None,
-            max_spawn_rate: 32,
-            process_idle_timeout: Duration::from_secs(10),
-            max_requests: 0,
-            max_queue: 1024,
-            queue_timeout: Duration::from_secs(30),
-            request_terminate_timeout: None,
-            request_slowlog_timeout: None,
-            request_slowlog_trace_depth: 20,
-            slowlog: None,
-            status_path: None,
-            ping_path: None,
-            ping_response: "pong".into(),
-            status_allow: vec!["127.0.0.0/8".parse().expect("a network"), "::1/128".parse().expect("a network")],
-        }
-    }
 }
 
 pub struct Settings {
