@@ -31,7 +31,7 @@ use status::Monitor;
 
 const MAX_CONNECTIONS: usize = 256;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
-/// A peer that reads nothing for this long is dropped, so that it does not keep one of the places.
+/// A peer that reads nothing for this long is dropped, to free its connection slot.
 const SEND_TIMEOUT: Duration = Duration::from_secs(60);
 const TEXT: &str = "text/plain; charset=utf-8";
 const SCRIPT: &str = "text/javascript; charset=utf-8";
@@ -101,7 +101,7 @@ async fn serve(listener: TcpListener, shared: Arc<(Settings, Arc<Monitor>)>) {
 fn answer(request: &Request<Incoming>, settings: &Settings, monitor: &Monitor) -> Response {
     let ok = |content_type, body: &'static str| whole(StatusCode::OK, content_type, body);
     let mut response = match (request.uri().path(), settings.admit(request.headers())) {
-        // Load balancers have no token, and these two tell nothing.
+        // Load balancers have no token, and these two reveal no data.
         ("/healthz", _) => ok(TEXT, "ok\n"),
         ("/readyz", _) => match monitor.measure() {
             Ok(()) => ok(TEXT, "ready\n"),

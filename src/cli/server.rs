@@ -9,7 +9,7 @@ use anyhow::{Context, ensure};
 use crate::admin::Admin;
 use crate::config::{Config, Source};
 use crate::journal::{Journal, Shutdown};
-use crate::master::control::{FromServer, Handover, Home, Listen, Needs};
+use crate::master::control::{FromServer, Handover, JournalDirs, Listen, Needs};
 use crate::master::{Signal, Signals};
 use crate::os::Channel;
 use crate::php::Owner;
@@ -61,7 +61,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let (credentials, drain_timeout) = (config.credentials, config.server.drain_timeout);
     let stop_delay = config.admin.stop_delay;
     let folders = vec![config.journal.memory_dir.clone(), config.journal.spill_dir.clone()];
-    let home = Home { folders, user: credentials.user, group: credentials.group };
+    let home = JournalDirs { folders, user: credentials.user, group: credentials.group };
     let needs = Needs {
         listeners: listens.clone(),
         backlog: config.server.backlog,

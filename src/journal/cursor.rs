@@ -1,4 +1,4 @@
-//! One sink's way through one stream.
+//! One sink's read position in one stream.
 
 use std::io;
 use std::sync::Arc;

@@ -12,8 +12,8 @@ const MEMORY_LIMIT: Metric = Metric::new("journal_memory_limit_bytes", "Room tha
 const SPILL: Metric = Metric::new("journal_spill_bytes", "Room that the journal's segments take in spill_dir.");
 const SPILL_LIMIT: Metric = Metric::new("journal_spill_limit_bytes", "Room that segments may take in spill_dir.");
 
-/// How long a failure counts, and how long spilling may be silent.
-const LATELY: Duration = Duration::from_secs(2);
+/// How long a failure counts as recent, and how long the spilling thread may go without a round.
+const RECENT: Duration = Duration::from_secs(2);
 
 pub struct Health {
     space: Arc<Space>,
@@ -38,12 +38,12 @@ impl Health {
         let is_filling = memory > space.memory_limit / 10 * 7;
         match () {
             () if spill > space.settings.spill_limit / 10 * 9 => Err("the journal is near spill_limit"),
-            () if space.memory_dir_failed.is_within(LATELY) => Err("memory_dir takes no more"),
+            () if space.memory_dir_failed.is_within(RECENT) => Err("memory_dir takes no more"),
             () if !is_filling => Ok(()),
-            () if !space.maintained.is_within(LATELY) => {
+            () if !space.maintained.is_within(RECENT) => {
                 Err("spill_dir does not answer, and the journal is near memory_limit")
             }
-            () if space.spill_dir_failed.is_within(LATELY) => {
+            () if space.spill_dir_failed.is_within(RECENT) => {
                 Err("spill_dir takes no more, and the journal is near memory_limit")
             }
             () => Err("the journal is near memory_limit"),

@@ -38,7 +38,7 @@ pub struct Maintenance {
     subscriptions: Vec<Subscription>,
     /// The workers' streams.
     own: Vec<Arc<Stream>>,
-    /// The streams that this server's sinks have started, and the way that they come.
+    /// The streams that this server's sinks have started, and the channel that announces new ones.
     waiting: Vec<Arc<Stream>>,
     new_waiting: Receiver<Arc<Stream>>,
     adopter: Option<Adopter>,
@@ -181,7 +181,7 @@ impl Maintenance {
 
     /// Spills a segment of each stream if memory is over its mark. Returns how long to rest.
     fn relieve_memory(&mut self) -> Duration {
-        let is_squeezed = self.space.is_squeezed.swap(false, Relaxed);
+        let is_tmpfs_full = self.space.is_tmpfs_full.swap(false, Relaxed);
         match self.space.refused.swap(0, Relaxed) {
             0 if self.room.1.elapsed() >= ROOM_KEPT => self.room.0 = 0,
             0 => {}
@@ -191,7 +191,7 @@ impl Maintenance {
         let mut pause =
             if self.space.used(Tier::Memory) > self.space.memory_limit / 8 { SPILL_INTERVAL } else { IDLE_INTERVAL };
         for stream in self.streams() {
-            if !is_squeezed && self.space.used(Tier::Memory) <= mark {
+            if !is_tmpfs_full && self.space.used(Tier::Memory) <= mark {
                 break;
             }
             let Some(segment) = spill::candidate(stream) else { continue };
@@ -207,7 +207,7 @@ impl Maintenance {
         pause
     }
 
-    /// Moves all that it can, and then tells of the first failure.
+    /// Moves all that it can, and then returns the first error.
     fn move_all_to_disk(&self) -> Result<(), spill::Error> {
         // Passing spill_limit by one memory's worth is better than leaving records to the next reboot.
         let limit = self.space.settings.spill_limit.saturating_add(self.space.settings.memory_limit);

@@ -75,7 +75,7 @@ impl Mapped {
     }
 }
 
-/// The one right to append to a mapped segment.
+/// The only writer of a mapped segment.
 pub struct Tail(Arc<Mapped>);
 
 impl Tail {

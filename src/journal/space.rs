@@ -1,4 +1,4 @@
-//! Who may take how much room. The totals live in a mapped file, so that the limits hold over two servers.
+//! Enforces the memory and disk limits. The totals live in a mapped file, so that the limits hold over two servers.
 
 use std::collections::VecDeque;
 use std::fs::{self, File};
@@ -23,9 +23,9 @@ type Spare = (PathBuf, Mapped);
 
 /// When something last happened.
 #[derive(Default)]
-pub struct Moment(Mutex<Option<Instant>>);
+pub struct LastTime(Mutex<Option<Instant>>);
 
-impl Moment {
+impl LastTime {
     pub fn note(&self) {
         *self.0.lock().unwrap() = Some(Instant::now());
     }
@@ -41,14 +41,14 @@ pub struct Space {
     pub memory_limit: usize,
     pub segment_size: usize,
     /// tmpfs filled up before the limit was reached, so spilling must not wait for the half-way mark.
-    pub is_squeezed: AtomicBool,
+    pub is_tmpfs_full: AtomicBool,
     /// The largest commit that was refused since maintenance last looked.
     pub refused: AtomicUsize,
     /// Segments have spilled since `spill_dir` was last synced.
     pub needs_sync: AtomicBool,
-    pub maintained: Moment,
-    pub memory_dir_failed: Moment,
-    pub spill_dir_failed: Moment,
+    pub maintained: LastTime,
+    pub memory_dir_failed: LastTime,
+    pub spill_dir_failed: LastTime,
     workers: usize,
     totals: Mapping,
     _shared_lock: File,
@@ -68,12 +68,12 @@ impl Space {
         }
         let space = Self {
             memory_limit: limit - (limit / 32).max(4 * PAGE).min(limit / 4),
-            is_squeezed: AtomicBool::new(false),
+            is_tmpfs_full: AtomicBool::new(false),
             refused: AtomicUsize::new(0),
             needs_sync: AtomicBool::new(false),
-            maintained: Moment::default(),
-            memory_dir_failed: Moment::default(),
-            spill_dir_failed: Moment::default(),
+            maintained: LastTime::default(),
+            memory_dir_failed: LastTime::default(),
+            spill_dir_failed: LastTime::default(),
             workers,
             // The segments being written cannot spill, so together they get an eighth of the limit.
             segment_size: (limit / (8 * workers) / PAGE * PAGE).clamp(PAGE, MIB),
@@ -166,7 +166,7 @@ impl Space {
         }
         folders::create_whole(path, |file| Mapped::new(file, size)).map_err(|error| {
             self.release(Tier::Memory, size);
-            self.is_squeezed.store(true, Relaxed);
+            self.is_tmpfs_full.store(true, Relaxed);
             self.memory_dir_failed.note();
             self.drop_spare();
             Full::Folder(error)

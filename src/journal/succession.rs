@@ -16,30 +16,31 @@ pub fn claims(configured: &[Subscription], saved: Vec<Claim>, newcomers_start: u
     let is_new = |sink: &&Subscription| claims.iter().all(|(saved, _)| saved.sink != sink.sink);
     let newcomers: Vec<_> = configured.iter().filter(is_new).collect();
 
-    let mut heirs = Vec::new();
+    let mut successors = Vec::new();
     for &new in &newcomers {
         let related = |is_related: fn(&Subscription, &Subscription) -> bool| -> Vec<&Claim> {
             removed.iter().filter(|(old, _)| is_related(old, new)).collect()
         };
         let twins = related(|old, new| old.topics == new.topics);
-        let forerunners = if twins.is_empty() { related(overlap) } else { twins };
-        let topics = match forerunners[..] {
+        let predecessors = if twins.is_empty() { related(overlap) } else { twins };
+        let topics = match predecessors[..] {
             [(only, _)] if newcomers.len() == 1 => &only.topics,
             _ => &new.topics,
         };
         // Where it is unclear which sink became which, some records come twice and none is missed.
-        let start = forerunners.iter().map(|(_, position)| *position).min().unwrap_or(newcomers_start);
-        heirs.push(((Subscription { sink: new.sink.clone(), topics: topics.clone() }, start), forerunners));
+        let start = predecessors.iter().map(|(_, position)| *position).min().unwrap_or(newcomers_start);
+        successors.push(((Subscription { sink: new.sink.clone(), topics: topics.clone() }, start), predecessors));
     }
 
     let is_succeeded = |old: &Subscription| {
-        let own = heirs.iter().filter(|(_, forerunners)| forerunners.iter().any(|(each, _)| each.sink == old.sink));
-        let takes_all = own.clone().any(|((heir, _), _)| heir.topics.is_empty());
-        let is_taken = |topic: &String| own.clone().any(|((heir, _), _)| heir.takes(topic));
+        let own =
+            successors.iter().filter(|(_, predecessors)| predecessors.iter().any(|(each, _)| each.sink == old.sink));
+        let takes_all = own.clone().any(|((next, _), _)| next.topics.is_empty());
+        let is_taken = |topic: &String| own.clone().any(|((next, _), _)| next.takes(topic));
         let is_covered = takes_all || !old.topics.is_empty() && old.topics.iter().all(is_taken);
-        is_covered && own.clone().all(|(_, forerunners)| forerunners.len() <= own.clone().count())
+        is_covered && own.clone().all(|(_, predecessors)| predecessors.len() <= own.clone().count())
     };
-    claims.extend(heirs.iter().map(|(claim, _)| claim.clone()));
+    claims.extend(successors.iter().map(|(claim, _)| claim.clone()));
     claims.extend(removed.iter().filter(|(old, _)| !is_succeeded(old)).cloned());
     claims
 }

@@ -19,7 +19,7 @@ const HEADROOM: usize = 32 * MIB;
 
 /// One sink's waiting streams.
 pub struct Waiting {
-    /// A worker's stream, whose lock stands for these too.
+    /// A worker's stream, whose lock also covers these.
     owner: Arc<Stream>,
     /// The sink's slot in a stream.
     slot: usize,

@@ -8,7 +8,7 @@ use crate::units::MIB;
 
 const DROPPED: Metric = Metric::new("log_dropped_total", "Lines of the server's log that stderr did not take.");
 
-/// The writer may hold as much again.
+/// The writer thread may hold up to the same amount, which it has taken from the queue.
 const CAPACITY: usize = 2 * MIB;
 /// A flush gives up on a stderr that has taken nothing for this long.
 const STALL: Duration = Duration::from_secs(2);
@@ -18,9 +18,9 @@ const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 #[derive(Default)]
 struct State {
     lines: Vec<u8>,
-    /// Dropped lines that the log has yet to tell of.
-    untold: usize,
-    /// When the writer last got on, unless it has nothing to write.
+    /// Dropped lines that have not been reported in the log yet.
+    unreported: usize,
+    /// When the writer last made progress. `None` while it is idle.
     busy_since: Option<Instant>,
 }
 
@@ -42,8 +42,8 @@ impl Queue {
         self.push_within(lines, CAPACITY);
     }
 
-    /// For the line that tells of dropped ones, which must not share their fate.
-    pub fn push_regardless(&self, lines: &[u8]) {
+    /// Ignores the bound, for the line that reports dropped lines.
+    pub fn push_unbounded(&self, lines: &[u8]) {
         self.push_within(lines, usize::MAX);
     }
 
@@ -63,11 +63,11 @@ impl Queue {
     pub fn count_dropped(&self, lines: &[u8]) {
         let count = memchr::memchr_iter(b'\n', lines).count();
         self.dropped.add(count);
-        self.state().untold += count;
+        self.state().unreported += count;
     }
 
-    pub fn take_untold(&self) -> usize {
-        std::mem::take(&mut self.state().untold)
+    pub fn take_unreported(&self) -> usize {
+        std::mem::take(&mut self.state().unreported)
     }
 
     /// Waits for lines. The writer calls this when it is done with the last ones.
@@ -89,7 +89,7 @@ impl Queue {
     pub fn flush(&self) {
         let (start, mut state) = (Instant::now(), self.state());
         while let Some(since) = state.busy_since {
-            // A reader that was away for long may be back just now, so even an old stall gets its time.
+            // A stalled reader may resume at any moment, so the timeout starts no earlier than this call.
             let deadline = (since.max(start) + STALL).min(start + LONGEST_FLUSH);
             let Some(left) = deadline.checked_duration_since(Instant::now()) else { return };
             state = self.is_idle.wait_timeout(state, left).unwrap().0;

@@ -1,4 +1,4 @@
-//! The way to stderr: direct for a short command, and through the queue for a process that must never wait.
+//! Writes to stderr: directly for a short command, and through the queue for a process that must never wait.
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
@@ -23,7 +23,7 @@ impl Stderr {
 impl Write for Stderr {
     fn write(&mut self, lines: &[u8]) -> io::Result<usize> {
         match QUEUE.get() {
-            Some(queue) if writer::is_this_thread() => queue.push_regardless(lines),
+            Some(queue) if writer::is_this_thread() => queue.push_unbounded(lines),
             Some(queue) => queue.push(lines),
             None => io::stderr().write_all(lines)?,
         }
@@ -58,7 +58,7 @@ fn log_panic(panic: &PanicHookInfo, queue: &Queue) {
     let backtrace = Backtrace::capture();
     let trace = if backtrace.status() == BacktraceStatus::Captured { format!("\n{backtrace}") } else { String::new() };
     Stderr::line(&format!("thread '{}' {panic}{trace}", thread::current().name().unwrap_or("<unnamed>")));
-    // So begin Rust's messages for a panic that cannot unwind. The process aborts next, with its cause still queued.
+    // Rust's message for a panic that cannot unwind. The process aborts next, which would lose the queued cause.
     if panic.payload_as_str().is_some_and(|message| message.starts_with("panic in a ")) {
         queue.flush();
     }

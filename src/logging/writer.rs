@@ -31,7 +31,7 @@ fn run(queue: &Queue) {
             queue.count_dropped(unwritten);
             queue.note_progress();
         }
-        if is_moving && let count @ 1.. = queue.take_untold() {
+        if is_moving && let count @ 1.. = queue.take_unreported() {
             tracing::error!("{count} lines of the log were dropped, because stderr did not take them");
         }
     }

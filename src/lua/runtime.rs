@@ -66,7 +66,7 @@ pub enum Step {
     Refused(Refusal),
 }
 
-/// A request's or a timer's life in Lua.
+/// The Lua state of one request or timer.
 pub struct Task {
     runtime: &'static Runtime,
     pub(super) id: u32,

@@ -24,7 +24,7 @@ pub struct Watchdog {
 
 #[derive(Default)]
 struct Counts {
-    /// Odd while the worker is in Lua.
+    /// Entries into Lua plus exits from it, so odd while the worker is in Lua.
     crossings: AtomicU64,
     overdue: AtomicU64,
 }

@@ -5,12 +5,12 @@ use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use super::control::Home;
+use super::control::JournalDirs;
 use crate::config::default_folders;
 use crate::journal::folders_with_backlog;
 
-/// For the end of a stop. The files are asked, because a server that failed or was killed has said nothing.
-pub fn report_left(home: &Home) {
+/// For the end of a stop. It reads the files, because a server that failed or was killed has reported nothing.
+pub fn report_left(home: &JournalDirs) {
     let folders = folders_with_backlog(&home.folders);
     if !folders.is_empty() {
         tracing::warn!("undelivered records wait in {} for the next start with these folders", joined(&folders));
@@ -19,7 +19,7 @@ pub fn report_left(home: &Home) {
 
 /// Default folders follow the config's path, so moving the file leaves them behind. They are not taken over: they
 /// may as well be those of another config, with other sinks.
-pub fn report_stranded(home: &Home) {
+pub fn report_stranded(home: &JournalDirs) {
     if !home.folders.iter().any(|folder| default_folders::is_one(folder, home.user)) {
         return;
     }

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::binary::Binary;
 use super::control::{FromServer, Handover};
-use super::holdings::Holdings;
+use super::resources::Resources;
 use crate::config::Source;
 use crate::os::Channel;
 
@@ -21,7 +21,7 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 /// A server keeps to its own deadlines. This, beyond `drain_timeout`, is for one that hangs.
 const KILL_MARGIN: Duration = Duration::from_secs(30);
 /// How long a server that has failed to start gets to write out its log.
-const LAST_WORDS: Duration = Duration::from_secs(3);
+const LOG_FLUSH_GRACE: Duration = Duration::from_secs(3);
 const STUCK_CHECK: Duration = Duration::from_secs(1);
 
 pub struct Child {
@@ -34,7 +34,7 @@ pub struct Child {
 
 impl Child {
     /// Returns once the server is ready. A server that fails to start changes nothing.
-    pub async fn start(binary: &Binary, source: &Source, holdings: &mut Holdings) -> anyhow::Result<Self> {
+    pub async fn start(binary: &Binary, source: &Source, resources: &mut Resources) -> anyhow::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = binary.command().arg("server").stdin(OwnedFd::from(theirs)).kill_on_drop(true).spawn();
         let mut child = Self {
@@ -44,27 +44,27 @@ impl Child {
             drain_timeout: Duration::ZERO,
             kill_at: None,
         };
-        let greeting = timeout(START_TIMEOUT, child.greet(source, holdings)).await;
+        let greeting = timeout(START_TIMEOUT, child.greet(source, resources)).await;
         let greeting = greeting.unwrap_or_else(|_| Err(anyhow!("the server was not ready after {START_TIMEOUT:?}")));
         if greeting.is_err() {
             child.control.close().await;
-            child.kill_at = Some(Instant::now() + LAST_WORDS);
+            child.kill_at = Some(Instant::now() + LOG_FLUSH_GRACE);
             let _ = child.exit().await;
         }
         greeting.map(|()| child)
     }
 
-    async fn greet(&mut self, source: &Source, holdings: &mut Holdings) -> anyhow::Result<()> {
+    async fn greet(&mut self, source: &Source, resources: &mut Resources) -> anyhow::Result<()> {
         // If a send fails, the receive after it says why.
         let _ = self.control.send(source).await;
         let FromServer::Needs(needs) = self.receive().await? else { bail!("the server spoke out of turn") };
         self.drain_timeout = needs.drain_timeout;
-        let listeners = holdings.provide(&needs).await?;
+        let listeners = resources.provide(&needs).await?;
         for (_, listener) in &listeners {
             let _ = self.control.send_descriptor(listener.as_fd()).await;
         }
         self.receive().await?;
-        holdings.keep(listeners);
+        resources.keep(listeners);
         Ok(())
     }
 

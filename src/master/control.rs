@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 pub struct Needs {
     pub listeners: Vec<Listen>,
     pub backlog: u16,
-    pub home: Home,
+    pub home: JournalDirs,
     pub drain_timeout: Duration,
 }
 
@@ -33,7 +33,7 @@ pub struct Listen {
 
 /// The journal's folders, `memory_dir` first, and their owner.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub struct Home {
+pub struct JournalDirs {
     pub folders: Vec<PathBuf>,
     pub user: u32,
     pub group: u32,

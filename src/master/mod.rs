@@ -7,7 +7,7 @@ mod backlog;
 mod binary;
 mod child;
 pub mod control;
-mod holdings;
+mod resources;
 mod signals;
 
 use std::ffi::OsStr;
@@ -27,9 +27,9 @@ use crate::config::Source;
 use crate::os::Backoff;
 use binary::Binary;
 use child::Child;
-use holdings::Holdings;
+use resources::Resources;
 
-const LAST_RESTART: Duration = Duration::from_secs(5);
+const MAX_RESTART_PAUSE: Duration = Duration::from_secs(5);
 /// A server that lived this long was not in a crash loop.
 const STEADY: Duration = Duration::from_secs(5);
 /// How long a stop waits for a server that is starting.
@@ -39,7 +39,7 @@ struct Master {
     /// The last binary and config that worked. A crash must not bring an untried release or edit into service.
     binary: Binary,
     source: Source,
-    holdings: Holdings,
+    resources: Resources,
     current: Option<Child>,
     /// The server that `current` replaced, until it has drained. No reload starts before then.
     old: Option<Child>,
@@ -54,18 +54,18 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
     let mut master = Master {
         binary: Binary::open(&path::absolute(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))?)?,
         source: Source::read(config)?,
-        holdings: Holdings::default(),
+        resources: Resources::default(),
         current: None,
         old: None,
         wants_reload: false,
-        restarts: Backoff::up_to(LAST_RESTART),
+        restarts: Backoff::up_to(MAX_RESTART_PAUSE),
         restart_at: Instant::now(),
     };
-    let (started, is_stopping) = see_through(master.start_from_source(), &mut signals).await;
+    let (started, is_stopping) = await_start(master.start_from_source(), &mut signals).await;
     let Some(started) = started else { return Ok(()) };
     started?;
     if !is_stopping {
-        master.holdings.home().inspect(|home| backlog::report_stranded(home));
+        master.resources.home().inspect(|home| backlog::report_stranded(home));
         tracing::info!("ready");
         notify(NotifyState::Ready);
         master.supervise(&mut signals).await?;
@@ -79,7 +79,7 @@ impl Master {
             let is_down = self.current.is_none();
             let is_due = self.wants_reload && self.old.is_none() || is_down && Instant::now() >= self.restart_at;
             if is_due {
-                let (_, is_stopping) = see_through(self.start_server(), signals).await;
+                let (_, is_stopping) = await_start(self.start_server(), signals).await;
                 if is_stopping {
                     return Ok(());
                 }
@@ -121,7 +121,7 @@ impl Master {
 
     async fn start_from_source(&mut self) -> anyhow::Result<()> {
         self.renew_locks()?;
-        self.current = Some(Child::start(&self.binary, &self.source, &mut self.holdings).await?);
+        self.current = Some(Child::start(&self.binary, &self.source, &mut self.resources).await?);
         Ok(())
     }
 
@@ -129,7 +129,7 @@ impl Master {
         let source = Source::read(self.source.path.as_deref())?;
         let binary = Binary::open(&self.binary.path)?;
         self.renew_locks()?;
-        let child = Child::start(&binary, &source, &mut self.holdings).await?;
+        let child = Child::start(&binary, &source, &mut self.resources).await?;
         (self.binary, self.source, self.old) = (binary, source, self.current.replace(child));
         if let Some(old) = &mut self.old {
             old.hand_over().await;
@@ -139,7 +139,7 @@ impl Master {
 
     fn renew_locks(&mut self) -> anyhow::Result<()> {
         let has_servers = self.children().next().is_some();
-        self.holdings.renew_locks(has_servers)
+        self.resources.renew_locks(has_servers)
     }
 
     fn plan_restart(&mut self, reason: &str, was_steady: bool) {
@@ -157,7 +157,7 @@ impl Master {
         notify(NotifyState::Stopping);
         // Only a server moves the journal to disk, so one that has died is replaced even now.
         let replaced = if self.current.is_none() { self.start_from_source().await } else { Ok(()) };
-        self.holdings.keep(Vec::new());
+        self.resources.keep(Vec::new());
         self.children().for_each(Child::stop);
         let mut status = ExitStatus::default();
         for child in self.children() {
@@ -166,7 +166,7 @@ impl Master {
                 status = ending;
             }
         }
-        self.holdings.home().inspect(|home| backlog::report_left(home));
+        self.resources.home().inspect(|home| backlog::report_left(home));
         replaced.context("undelivered records may be only in memory until the next start")?;
         ensure!(status.success(), "the server did not stop cleanly ({status})");
         tracing::info!("stopped");
@@ -181,7 +181,7 @@ fn notify(state: NotifyState) {
 
 /// Runs a start, and tells whether a stop came meanwhile. A server takes requests just before it reports ready, so
 /// only one that hangs is given up on and killed.
-async fn see_through<T>(start: impl Future<Output = T>, signals: &mut Signals) -> (Option<T>, bool) {
+async fn await_start<T>(start: impl Future<Output = T>, signals: &mut Signals) -> (Option<T>, bool) {
     let mut start = pin!(start);
     tokio::select! {
         outcome = &mut start => (Some(outcome), false),

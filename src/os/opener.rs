@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::{Credentials, Subprocess, connect_to_parent};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 const QUEUE: usize = 64;
 
@@ -61,7 +61,7 @@ impl Opener {
             self.orders.get()?.send((path.into(), sender)).await.ok()?;
             answer.await.ok()
         };
-        let answer = tokio::time::timeout(PATIENCE, asking).await.ok().flatten();
+        let answer = tokio::time::timeout(TIMEOUT, asking).await.ok().flatten();
         answer.unwrap_or_else(|| Err(io::Error::other("the file opener does not answer")))
     }
 }

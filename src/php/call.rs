@@ -150,9 +150,9 @@ impl Call {
             Some(Record::End) => {
                 self.stage = Stage::Ended;
                 // What is left of the body would be taken for the next request.
-                let is_line_clean = self.is_sent() && self.received.is_empty();
+                let is_reusable = self.is_sent() && self.received.is_empty();
                 if let Connection::Leased(lease) = &mut self.connection {
-                    lease.end(is_line_clean);
+                    lease.end(is_reusable);
                 }
             }
         }
@@ -192,7 +192,7 @@ impl Call {
     }
 
     /// Waits for a script that has finished its reply to end.
-    pub async fn run_out(mut self) {
+    pub async fn wait_for_end(mut self) {
         while !self.has_ended() && self.step().await.is_ok() {}
     }
 

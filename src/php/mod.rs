@@ -94,7 +94,7 @@ impl Pool {
             return Ok(Some(Output::start(call, buffers, self.settings.written.max_reply_buffer)));
         }
         if !call.has_ended() {
-            tokio::task::spawn_local(call.run_out());
+            tokio::task::spawn_local(call.wait_for_end());
         }
         Ok(None)
     }

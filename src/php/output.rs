@@ -111,7 +111,7 @@ impl Shared {
         self.has_more.notify_one();
         drop(self);
         if ending.is_ok() {
-            call.run_out().await;
+            call.wait_for_end().await;
         }
     }
 

@@ -1,4 +1,4 @@
-//! A connection to PHP that is watched only for reading, and hears only the process that it was made for.
+//! A connection to PHP that is watched only for reading, and keeps only the bytes that its own worker wrote.
 //!
 //! A unix socket reports that it can be written each time its peer reads. With tokio's own stream, PHP's read of a
 //! request would so wake the worker thread for nothing, and cost two context switches.
@@ -23,8 +23,8 @@ pub const READ_SIZE: usize = 16 * KIB;
 pub struct Socket {
     watched: AsyncFd<OwnedFd>,
     /// What any other process writes is dropped. With `SO_PASSCRED`, each read is from one process, and names it.
-    speaker: Option<Pid>,
-    has_heard_another: AtomicBool,
+    peer: Option<Pid>,
+    has_foreign_writes: AtomicBool,
 }
 
 fn watch(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
@@ -43,9 +43,9 @@ pub fn receive(socket: &impl AsRawFd, part: &mut [u8]) -> nix::Result<(usize, Op
 }
 
 impl Socket {
-    /// Takes a stream socket that does not block. With a `speaker`, it must have `SO_PASSCRED` on.
-    pub fn new(socket: impl Into<OwnedFd>, speaker: Option<Pid>) -> io::Result<Self> {
-        Ok(Self { watched: watch(socket.into(), Interest::READABLE)?, speaker, has_heard_another: false.into() })
+    /// Takes a stream socket that does not block. With a `peer`, it must have `SO_PASSCRED` on.
+    pub fn new(socket: impl Into<OwnedFd>, peer: Option<Pid>) -> io::Result<Self> {
+        Ok(Self { watched: watch(socket.into(), Interest::READABLE)?, peer, has_foreign_writes: false.into() })
     }
 
     /// Has this thread's runtime watch it.
@@ -53,21 +53,21 @@ impl Socket {
         Ok(Self { watched: watch(self.watched.into_inner(), Interest::READABLE)?, ..self })
     }
 
-    pub fn has_heard_another(&self) -> bool {
-        self.has_heard_another.load(Relaxed)
+    pub fn has_foreign_writes(&self) -> bool {
+        self.has_foreign_writes.load(Relaxed)
     }
 
-    /// Waits for bytes, and appends the speaker's to `buffer`. Returns how many came from anyone: 0 at the end.
+    /// Waits for bytes, and appends the peer's to `buffer`. Returns how many came from anyone: 0 at the end.
     pub async fn read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
-        if self.has_heard_another() {
+        if self.has_foreign_writes() {
             // It may write without end.
             tokio::task::yield_now().await;
         }
         self.watched.async_io(Interest::READABLE, |_| self.try_read(buffer)).await
     }
 
-    /// Says that the speaker has finished, which spares the next `read` a call that would find nothing.
-    pub fn expect_silence(&self) {
+    /// For the end of a reply. It saves the next `read` a system call that would find nothing.
+    pub fn clear_readiness(&self) {
         let _ = self.watched.try_io(Interest::READABLE, |_| io::Result::<()>::Err(io::ErrorKind::WouldBlock.into()));
     }
 
@@ -75,10 +75,10 @@ impl Socket {
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
         let mut part = [0; READ_SIZE];
         let (length, sender) = receive(&self.watched, &mut part)?;
-        if self.speaker.is_none() || sender == self.speaker {
+        if self.peer.is_none() || sender == self.peer {
             buffer.extend_from_slice(&part[..length]);
         } else if length > 0 {
-            self.has_heard_another.store(true, Relaxed);
+            self.has_foreign_writes.store(true, Relaxed);
         }
         Ok(length)
     }

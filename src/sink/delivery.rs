@@ -21,7 +21,7 @@ const UP: Metric = Metric::new(
 /// Workers never wake a sink: it looks for records this often, and so finds many at once.
 const PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(25);
-const LAST_RETRY: Duration = Duration::from_secs(2);
+const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
 /// A sink that has confirmed nothing for this long counts as down, and at a stop is given up on.
 const STALL: Duration = Duration::from_secs(5);
 
@@ -36,7 +36,7 @@ pub struct Deadline {
 struct Inbox {
     cursors: Mutex<Vec<Cursor>>,
     deadline: OnceLock<Deadline>,
-    /// `last_progress`, unless the sink has failed. It is judged from outside, since a write may block for ever.
+    /// `last_progress`, unless the sink has failed. Another thread checks it, since a write may block for ever.
     worked_at: Mutex<Option<Instant>>,
 }
 
@@ -53,7 +53,7 @@ impl Delivery {
         let name = &settings.subscription.sink;
         let builder = thread::Builder::new().name(format!("sink {name}"));
         let up = UP.labelled("sink", name);
-        let pump = Pump {
+        let pump = DeliveryLoop {
             delivered: DELIVERED.labelled("sink", name),
             failures: FAILURES.labelled("sink", name),
             inbox: inbox.clone(),
@@ -84,7 +84,7 @@ impl Delivery {
     }
 }
 
-struct Pump {
+struct DeliveryLoop {
     settings: Settings,
     inbox: Arc<Inbox>,
     lanes: Lanes,
@@ -97,9 +97,9 @@ struct Pump {
     failures: Tally,
 }
 
-impl Pump {
+impl DeliveryLoop {
     fn run(mut self) {
-        let mut retries = Backoff::up_to(LAST_RETRY);
+        let mut retries = Backoff::up_to(MAX_RETRY_PAUSE);
         loop {
             let (is_last_try, delivered) = (self.inbox.deadline.get().is_some(), self.delivered.get());
             let Err(error) = self.settings.open().and_then(|mut sink| self.pump(&mut *sink)) else { return };

@@ -10,7 +10,7 @@ use super::{Returns, Settings, Sink};
 use crate::journal::Entry;
 
 const PAUSE: Duration = Duration::from_millis(5);
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 /// Keeps confirmations and failures flowing while a sink with a large buffer is being filled.
 const ENTRIES_PER_ADVANCE: usize = 1000;
 
@@ -53,7 +53,7 @@ impl Direct {
             if now_confirmed > confirmed {
                 (confirmed, since) = (now_confirmed, Instant::now());
             }
-            ensure!(since.elapsed() < PATIENCE, "it has confirmed nothing for {PATIENCE:?}");
+            ensure!(since.elapsed() < TIMEOUT, "it has confirmed nothing for {TIMEOUT:?}");
         }
         Ok(())
     }
@@ -69,7 +69,7 @@ impl Direct {
         }
         if let Some((destination, returned)) = returns.deferred.first_key_value() {
             let failed_at = self.failed_at.get_or_insert_with(Instant::now);
-            ensure!(failed_at.elapsed() < PATIENCE, "{destination}: {}", returned.cause);
+            ensure!(failed_at.elapsed() < TIMEOUT, "{destination}: {}", returned.cause);
             std::thread::sleep(PAUSE);
             returns.resend_deferred(&mut *self.sink);
         }

@@ -130,7 +130,7 @@ impl Diversion {
         Ok(())
     }
 
-    /// With no way to disk, records are tried again from memory, so that mending either fault ends the stall.
+    /// If the disk takes no records, they are resent from memory, so that fixing the disk or the sink ends the stall.
     fn resend(&mut self, sink: &mut dyn Sink, error: String) {
         if !matches!(&self.state, State::Failing { error: known, .. } if *known == error) {
             tracing::error!("sink {}: {error}; its records wait in the journal", self.sink);

@@ -48,5 +48,5 @@ impl<'s> Call<'_, 's> {
     }
 }
 
-/// What a function returns that has nothing to say.
+/// Success, with no result.
 const DONE: Outcome = Ok(0.0);

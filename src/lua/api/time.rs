@@ -54,10 +54,10 @@ pub fn sleep(call: &mut Call) -> Outcome {
     })
 }
 
-/// Threads that wait for another task to call their number.
+/// Lua threads that wait for another task to wake them, by their id.
 pub type Waiters = HashMap<u64, oneshot::Sender<()>>;
 
-/// Waits until the first number is called, for up to the second number of seconds.
+/// Waits for `call_waiter` with the id in the first number, for up to the second number of seconds.
 pub fn await_call(call: &mut Call) -> Outcome {
     let ((sender, called), timeout) = (oneshot::channel(), duration(call.numbers[1]));
     let waiters = &mut call.runtime.state.borrow_mut().waiters;

@@ -1,4 +1,4 @@
-//! A request's hold on one worker, and its wait for one.
+//! A request's exclusive use of one worker, and its wait in the queue.
 
 use std::net::Shutdown;
 use std::thread;
@@ -7,7 +7,7 @@ use bytes::BytesMut;
 use socket2::SockRef;
 use tokio::sync::oneshot;
 
-use super::{Job, Line, Roster, Scaling, Stage};
+use super::{Job, Roster, Scaling, Stage, Worker};
 use crate::php::fastcgi::{Record, RequestId};
 use crate::php::script::Script;
 use crate::php::socket::Socket;
@@ -17,7 +17,7 @@ use crate::request::{Refusal, Request};
 /// Dropped without `end`, it has the worker killed: nobody knows what state that is in.
 pub struct Lease {
     pool: &'static Pool,
-    line: Option<Line>,
+    worker: Option<Worker>,
     is_refusing_output: bool,
 }
 
@@ -25,7 +25,7 @@ pub struct Lease {
 struct Ticket {
     roster: &'static Roster,
     number: u64,
-    turn: oneshot::Receiver<Line>,
+    turn: oneshot::Receiver<Worker>,
 }
 
 impl Drop for Ticket {
@@ -33,8 +33,8 @@ impl Drop for Ticket {
         let mut state = self.roster.state();
         state.queue.remove(&self.number);
         // Its turn came just as it gave up.
-        if let Ok(line) = self.turn.try_recv() {
-            state.offer(line);
+        if let Ok(worker) = self.turn.try_recv() {
+            state.offer(worker);
         }
     }
 }
@@ -50,11 +50,12 @@ impl Pool {
         let free = {
             let mut state = roster.state();
             // The one used last has warm caches, and leaves the others to be retired.
-            let nearest = state.idle.iter().rposition(|line| line.thread == here).or(state.idle.len().checked_sub(1));
+            let nearest =
+                state.idle.iter().rposition(|worker| worker.thread == here).or(state.idle.len().checked_sub(1));
             match nearest.and_then(|index| state.idle.remove(index)) {
-                Some(line) => {
-                    state.enter(line.pid, Stage::Running);
-                    Ok(line)
+                Some(worker) => {
+                    state.enter(worker.pid, Stage::Running);
+                    Ok(worker)
                 }
                 // Workers that are yet to be started are as good as free.
                 None if state.queue.len() + state.processes.len()
@@ -75,8 +76,8 @@ impl Pool {
                 }
             }
         };
-        let line = match free {
-            Ok(line) => line,
+        let worker = match free {
+            Ok(worker) => worker,
             Err(mut ticket) => {
                 let turn = tokio::time::timeout(self.settings.written.queue_timeout, &mut ticket.turn).await;
                 turn.ok().and_then(Result::ok).ok_or(Refusal::PhpQueueTimeout)?
@@ -86,7 +87,7 @@ impl Pool {
         let mut state = roster.state();
         state.accepted += 1;
         state.most_active = state.most_active.max(state.processes.len() - state.idle.len());
-        if let Some(process) = state.processes.get_mut(&line.pid) {
+        if let Some(process) = state.processes.get_mut(&worker.pid) {
             process.requests += 1;
             process.job = Some(Job {
                 method: request.head.method.clone(),
@@ -97,11 +98,11 @@ impl Pool {
             });
         }
         drop(state);
-        let line = line.move_to(here).map_err(|pid| {
+        let worker = worker.move_to(here).map_err(|pid| {
             roster.dismiss(pid, Stage::Dismissed { kill: true });
             Refusal::PhpFailed
         })?;
-        Ok(Lease { pool: self, line: Some(line), is_refusing_output: false })
+        Ok(Lease { pool: self, worker: Some(worker), is_refusing_output: false })
     }
 }
 
@@ -118,35 +119,35 @@ impl Roster {
 
 impl Lease {
     pub fn stream(&self) -> &Socket {
-        &self.line.as_ref().expect("the request has not ended").stream
+        &self.worker.as_ref().expect("the request has not ended").stream
     }
 
     /// The request has ended, and the worker is free.
-    pub fn end(&mut self, is_line_clean: bool) {
-        let Some(line) = self.line.take() else { return };
-        line.stream.expect_silence();
-        let intrusion = line.intrusion();
+    pub fn end(&mut self, is_reusable: bool) {
+        let Some(worker) = self.worker.take() else { return };
+        worker.stream.clear_readiness();
+        let intrusion = worker.intrusion();
         let mut state = self.pool.roster.state();
-        let Some(process) = state.processes.get_mut(&line.pid) else { return };
+        let Some(process) = state.processes.get_mut(&worker.pid) else { return };
         process.job.iter_mut().for_each(|job| job.duration = Some(process.since.elapsed()));
         let max_requests = self.pool.settings.written.max_requests;
         let is_spent = process.is_outdated || max_requests > 0 && process.requests >= max_requests;
-        let is_fit = is_line_clean && intrusion.is_none() && !self.is_refusing_output;
+        let is_fit = is_reusable && intrusion.is_none() && !self.is_refusing_output;
         if is_fit && !is_spent && process.stage == Stage::Running {
-            return state.offer(line);
+            return state.offer(worker);
         }
         let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii().to_string();
         drop(state);
         if let Some(intrusion) = intrusion {
-            self.pool.log.write(format!("worker {} is replaced after {script}: {intrusion}", line.pid).as_bytes());
+            self.pool.log.write(format!("worker {} is replaced after {script}: {intrusion}", worker.pid).as_bytes());
         }
-        self.pool.roster.dismiss(line.pid, Stage::Dismissed { kill: false });
+        self.pool.roster.dismiss(worker.pid, Stage::Dismissed { kill: false });
     }
 
     /// The worker was dead before the request reached it, so the script is not to blame.
     pub fn forget_job(&self) {
         if let Some(process) =
-            self.pool.roster.state().processes.get_mut(&self.line.as_ref().map_or(0, |line| line.pid))
+            self.pool.roster.state().processes.get_mut(&self.worker.as_ref().map_or(0, |worker| worker.pid))
         {
             process.job = None;
         }
@@ -154,13 +155,13 @@ impl Lease {
 
     /// Has the owner's thread, which outlives the others, wait for a script that has finished its reply.
     pub fn leave_to_owner(&mut self, id: RequestId, received: BytesMut) {
-        let lease = Self { line: self.line.take(), ..*self };
-        self.pool.roster.owner.get().map(|owner| owner.spawn(lease.run_out(id, received)));
+        let lease = Self { worker: self.worker.take(), ..*self };
+        self.pool.roster.owner.get().map(|owner| owner.spawn(lease.wait_for_end(id, received)));
     }
 
-    async fn run_out(mut self, id: RequestId, mut received: BytesMut) {
-        match self.line.take().map(|line| line.move_to(thread::current().id())) {
-            Some(Ok(line)) => self.line = Some(line),
+    async fn wait_for_end(mut self, id: RequestId, mut received: BytesMut) {
+        match self.worker.take().map(|worker| worker.move_to(thread::current().id())) {
+            Some(Ok(worker)) => self.worker = Some(worker),
             Some(Err(pid)) => return self.pool.roster.dismiss(pid, Stage::Dismissed { kill: true }),
             None => return,
         }
@@ -180,7 +181,7 @@ impl Lease {
         self.is_refusing_output = true;
         let socket = SockRef::from(self.stream());
         let _ = socket.shutdown(Shutdown::Read);
-        // No end of the request can reach us now. But PHP reads this spare record as it closes, which shows.
+        // No end of the request can reach us now. PHP reads this extra record as it closes, which the owner sees.
         let mut spare = Vec::new();
         fastcgi::append_body(&mut spare, id, b"", true);
         let _ = socket.send(&spare);
@@ -190,9 +191,9 @@ impl Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if let Some(line) = self.line.take() {
+        if let Some(worker) = self.worker.take() {
             self.pool.roster.dismiss(
-                line.pid,
+                worker.pid,
                 if self.is_refusing_output { Stage::Abandoned } else { Stage::Dismissed { kill: true } },
             );
         }

@@ -1,9 +1,9 @@
 //! A pool's workers and its queue. Requests lease workers directly; the `owner` sees to everything else.
 
 mod lease;
-mod line;
 mod owner;
 mod scaling;
+mod worker;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::os::fd::OwnedFd;
@@ -16,9 +16,9 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, oneshot};
 
 pub use lease::Lease;
-use line::Line;
 pub use owner::Owner;
 pub use scaling::Scaling;
+use worker::Worker;
 
 pub type Pid = i32;
 
@@ -56,7 +56,7 @@ pub struct Process {
     is_outdated: bool,
     /// Its connection failed. It is killed to be sure, but may have died first, so its end is logged either way.
     is_lost: bool,
-    /// The owner's hold on the connection, to watch it and to cut it.
+    /// The owner's duplicate of the connection, to check for unread bytes and to shut it down.
     socket: OwnedFd,
 }
 
@@ -64,8 +64,8 @@ pub struct Process {
 pub struct State {
     pub processes: BTreeMap<Pid, Process>,
     /// The one that has been idle longest is first.
-    idle: VecDeque<Line>,
-    queue: BTreeMap<u64, oneshot::Sender<Line>>,
+    idle: VecDeque<Worker>,
+    queue: BTreeMap<u64, oneshot::Sender<Worker>>,
     tickets: u64,
     pub started: Timestamp,
     pub accepted: u64,
@@ -108,18 +108,18 @@ impl State {
     }
 
     /// Gives a free worker to the request that has waited longest, or else lets it idle.
-    fn offer(&mut self, mut line: Line) {
-        let pid = line.pid;
+    fn offer(&mut self, mut worker: Worker) {
+        let pid = worker.pid;
         if self.processes.get(&pid).is_none_or(|process| process.stage == Stage::Exiting) {
             return;
         }
         while let Some((_, waiter)) = self.queue.pop_first() {
-            match waiter.send(line) {
+            match waiter.send(worker) {
                 Ok(()) => return self.enter(pid, Stage::Running),
-                Err(unwanted) => line = unwanted,
+                Err(unwanted) => worker = unwanted,
             }
         }
         self.enter(pid, Stage::Idle);
-        self.idle.push_back(line);
+        self.idle.push_back(worker);
     }
 }

@@ -11,25 +11,25 @@ use jiff::{Timestamp, ZonedDateTime};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 
-use super::scaling::{Census, Goal};
-use super::{Line, Pid, Process, Stage, State};
+use super::scaling::{Goal, Load};
+use super::{Pid, Process, Stage, State, Worker};
 use crate::logging::printable;
 use crate::os::{Backoff, unread_bytes};
 use crate::php::Pool;
 use crate::php::settings::{Backend, Processes};
-use crate::php::warden::{News, Order, Warden};
+use crate::php::warden::{Order, Report, Warden};
 
 const TICK: Duration = Duration::from_millis(100);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// A worker that was asked to exit is killed after this long.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
-const LAST_BACK_OFF: Duration = Duration::from_secs(5);
+const MAX_BACK_OFF: Duration = Duration::from_secs(5);
 
 /// The handle to all that runs for a pool.
 pub struct Owner {
     pool: &'static Pool,
     /// Absent for a pool that passes to php-fpm.
-    duties: Option<(oneshot::Sender<Instant>, JoinHandle<()>)>,
+    supervisor: Option<(oneshot::Sender<Instant>, JoinHandle<()>)>,
 }
 
 impl Owner {
@@ -37,38 +37,38 @@ impl Owner {
     pub async fn start(pool: &'static Pool) -> anyhow::Result<Self> {
         let context = || format!("php {}", pool.settings.name);
         pool.settings.opener.start().await.with_context(context)?;
-        let Backend::Own(limits) = &pool.settings.backend else { return Ok(Self { pool, duties: None }) };
+        let Backend::Own(limits) = &pool.settings.backend else { return Ok(Self { pool, supervisor: None }) };
         pool.roster.state().started = Timestamp::now();
         pool.roster.owner.get_or_init(tokio::runtime::Handle::current);
-        let mut duties = Duties {
+        let mut supervisor = Supervisor {
             pool,
             limits,
             warden: Warden::start(pool, &limits.plan).await.with_context(context)?,
             goal: limits.scaling.first_goal(),
             starting: 0,
             next_review: Instant::now() + REVIEW_INTERVAL,
-            back_off: Backoff::up_to(LAST_BACK_OFF),
+            back_off: Backoff::up_to(MAX_BACK_OFF),
             last_failure: Instant::now(),
         };
-        duties.start_first_workers().await.with_context(context)?;
+        supervisor.start_first_workers().await.with_context(context)?;
         let (stop, stopped) = oneshot::channel();
-        Ok(Self { pool, duties: Some((stop, tokio::spawn(duties.run(stopped)))) })
+        Ok(Self { pool, supervisor: Some((stop, tokio::spawn(supervisor.run(stopped)))) })
     }
 
     /// An owner gives up if its warden or file opener died and cannot be replaced, as when the server has dropped root.
     pub fn has_given_up(&self) -> bool {
-        self.pool.settings.opener.has_given_up() || self.duties.as_ref().is_some_and(|(_, task)| task.is_finished())
+        self.pool.settings.opener.has_given_up() || self.supervisor.as_ref().is_some_and(|(_, task)| task.is_finished())
     }
 
     /// Waits until `deadline` for scripts that are still running, and ends all the pool's processes.
     pub async fn stop(self, deadline: Instant) {
-        let Some((stop, task)) = self.duties else { return };
+        let Some((stop, task)) = self.supervisor else { return };
         let _ = stop.send(deadline);
         let _ = task.await;
     }
 }
 
-struct Duties {
+struct Supervisor {
     pool: &'static Pool,
     limits: &'static Processes,
     warden: Warden,
@@ -79,15 +79,15 @@ struct Duties {
     last_failure: Instant,
 }
 
-impl Duties {
+impl Supervisor {
     async fn start_first_workers(&mut self) -> anyhow::Result<()> {
         for _ in 0..self.goal.size {
             self.warden.order(Order::Spawn).await;
             self.starting += 1;
             while self.starting > 0 {
-                match self.warden.news().await.context("the pool's warden died")? {
-                    News::NotSpawned(reason) => bail!(reason),
-                    news => self.hear(news).await?,
+                match self.warden.report().await.context("the pool's warden died")? {
+                    Report::NotSpawned(reason) => bail!(reason),
+                    report => self.handle(report).await?,
                 }
             }
         }
@@ -100,12 +100,12 @@ impl Duties {
         while deadline.is_none_or(|deadline| Instant::now() < deadline && self.pool.roster.state().active() > 0) {
             tokio::select! {
                 stop = &mut stopped, if deadline.is_none() => deadline = Some(stop.unwrap_or_else(|_| Instant::now())),
-                news = self.warden.news() => {
-                    let heard = match news {
-                        Ok(news) => self.hear(news).await,
+                report = self.warden.report() => {
+                    let handled = match report {
+                        Ok(report) => self.handle(report).await,
                         Err(error) => Err(error),
                     };
-                    if heard.is_err() && (deadline.is_some() || !self.replace_warden().await) {
+                    if handled.is_err() && (deadline.is_some() || !self.replace_warden().await) {
                         break;
                     }
                 }
@@ -127,35 +127,35 @@ impl Duties {
         pids.into_iter().for_each(|pid| drop(self.pool.roster.state().remove(pid)));
         tokio::time::sleep(self.back_off.pause).await;
         let started = Warden::start(self.pool, &self.limits.plan).await;
-        started.map(|warden| self.warden = warden).inspect_err(|error| self.say(&format!("{error:#}"))).is_ok()
+        started.map(|warden| self.warden = warden).inspect_err(|error| self.log(&format!("{error:#}"))).is_ok()
     }
 
-    async fn hear(&mut self, news: News) -> io::Result<()> {
-        match news {
-            News::Spawned(pid) => {
+    async fn handle(&mut self, report: Report) -> io::Result<()> {
+        match report {
+            Report::Spawned(pid) => {
                 self.starting -= 1;
                 let (socket, children) = self.warden.connection().await?;
                 self.pool.roster.state().add(pid, socket, children)?;
             }
-            News::NotSpawned(reason) => {
+            Report::NotSpawned(reason) => {
                 self.starting -= 1;
                 self.fail(&reason);
             }
-            News::Exited(pid, how) => {
+            Report::Exited(pid, how) => {
                 let process = self.pool.roster.state().remove(pid);
                 match process.filter(|process| process.stage != Stage::Exiting || process.is_lost || how.is_crash()) {
                     Some(Process { job: Some(job), .. }) if job.duration.is_none() => {
-                        self.say(&format!("worker {pid} {how} in {}", job.script.escape_ascii()));
+                        self.log(&format!("worker {pid} {how} in {}", job.script.escape_ascii()));
                     }
                     Some(_) => self.fail(&format!("worker {pid} {how}")),
                     None => {}
                 }
             }
-            News::ForkServerExited(how) => {
+            Report::ForkServerExited(how) => {
                 self.fail(&format!("the fork server {how}; its workers are replaced as they come free"));
                 self.pool.roster.state().processes.values_mut().for_each(|process| process.is_outdated = true);
             }
-            News::Stack(pid, script, frames) => self.write_slow_log(pid, &script, &frames),
+            Report::Stack(pid, script, frames) => self.write_slow_log(pid, &script, &frames),
         }
         Ok(())
     }
@@ -163,17 +163,17 @@ impl Duties {
     fn decide(&mut self) -> Vec<Order> {
         let (now, scaling) = (Instant::now(), &self.limits.scaling);
         let mut state = self.pool.roster.state();
-        while let Some(outdated) = state.idle.iter().position(|line| state.processes[&line.pid].is_outdated) {
+        while let Some(outdated) = state.idle.iter().position(|worker| state.processes[&worker.pid].is_outdated) {
             state.retire_idle(outdated);
         }
         if now >= self.next_review {
             self.next_review = now + REVIEW_INTERVAL;
-            // A pool that is short because starting fails is not short of goal.
-            if self.back_off_is_over(now) && scaling.review(&mut self.goal, state.census(self.starting)) {
+            // While workers fail to start, a lack of spare ones must not raise the goal.
+            if self.back_off_is_over(now) && scaling.review(&mut self.goal, state.load(self.starting)) {
                 state.retire_idle(0);
             }
         }
-        scaling.react(&mut self.goal, state.census(self.starting));
+        scaling.react(&mut self.goal, state.load(self.starting));
         state.times_capped = self.goal.times_capped;
 
         let mut orders = Vec::new();
@@ -194,7 +194,7 @@ impl Duties {
             let kill = match process.stage {
                 _ if is_running && written.request_terminate_timeout.is_some_and(|limit| age >= limit) => {
                     let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii();
-                    self.say(&format!("worker {pid} passed request_terminate_timeout in {script}, and is killed"));
+                    self.log(&format!("worker {pid} passed request_terminate_timeout in {script}, and is killed"));
                     true
                 }
                 Stage::Abandoned if unread_bytes(&process.socket).is_ok_and(|unread| unread == 0) => false,
@@ -230,13 +230,13 @@ impl Duties {
         let since_last = self.last_failure.elapsed();
         // Failures within one pause are one event, such as all workers being killed at once.
         if since_last >= self.back_off.pause {
-            self.back_off.fail(since_last > self.back_off.pause + LAST_BACK_OFF);
+            self.back_off.fail(since_last > self.back_off.pause + MAX_BACK_OFF);
             self.last_failure = Instant::now();
         }
-        self.say(reason);
+        self.log(reason);
     }
 
-    fn say(&self, text: &str) {
+    fn log(&self, text: &str) {
         self.pool.log.write(text.as_bytes());
     }
 
@@ -244,9 +244,9 @@ impl Duties {
     fn write_slow_log(&self, pid: Pid, script: &str, frames: &[String]) {
         let Some(path) = &self.limits.slowlog else {
             let trace = if frames.is_empty() { String::new() } else { format!(": {}", frames.join(", from ")) };
-            return self.say(&format!("worker {pid} is slow in {script}{trace}"));
+            return self.log(&format!("worker {pid} is slow in {script}{trace}"));
         };
-        self.say(&format!("worker {pid} is slow in {script}"));
+        self.log(&format!("worker {pid} is slow in {script}"));
         let (pool, time) = (self.pool, ZonedDateTime::now().strftime("%d-%b-%Y %H:%M:%S").to_string());
         let frames: String = frames.iter().map(|frame| format!("{frame}\n")).collect();
         let entry =
@@ -263,7 +263,7 @@ impl Duties {
 
 impl State {
     fn add(&mut self, pid: Pid, socket: OwnedFd, children: OwnedFd) -> io::Result<()> {
-        let line = Line::new(pid, socket.try_clone()?, children)?;
+        let worker = Worker::new(pid, socket.try_clone()?, children)?;
         let (since, started) = (Instant::now(), Timestamp::now());
         self.processes.insert(
             pid,
@@ -278,12 +278,12 @@ impl State {
                 socket,
             },
         );
-        self.offer(line);
+        self.offer(worker);
         Ok(())
     }
 
     fn remove(&mut self, pid: Pid) -> Option<Process> {
-        self.idle.retain(|line| line.pid != pid);
+        self.idle.retain(|worker| worker.pid != pid);
         // A program that the script started may have inherited the socket, and would keep its request waiting.
         self.processes.remove(&pid).inspect(|process| {
             let _ = rustix::net::shutdown(&process.socket, rustix::net::Shutdown::Both);
@@ -291,13 +291,14 @@ impl State {
     }
 
     fn retire_idle(&mut self, index: usize) {
-        if let Some(line) = self.idle.remove(index) {
-            self.enter(line.pid, Stage::Dismissed { kill: false });
+        if let Some(worker) = self.idle.remove(index) {
+            self.enter(worker.pid, Stage::Dismissed { kill: false });
         }
     }
 
-    fn census(&self, starting: usize) -> Census {
-        let longest_idle = self.idle.front().map_or(Duration::ZERO, |line| self.processes[&line.pid].since.elapsed());
-        Census { spare: self.idle.len() + starting, busy: self.active(), queued: self.queue.len(), longest_idle }
+    fn load(&self, starting: usize) -> Load {
+        let longest_idle =
+            self.idle.front().map_or(Duration::ZERO, |worker| self.processes[&worker.pid].since.elapsed());
+        Load { spare: self.idle.len() + starting, busy: self.active(), queued: self.queue.len(), longest_idle }
     }
 }

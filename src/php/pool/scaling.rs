@@ -15,7 +15,7 @@ pub struct Scaling {
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Census {
+pub struct Load {
     /// Idle workers, and those that are starting.
     pub spare: usize,
     pub busy: usize,
@@ -44,25 +44,25 @@ impl Scaling {
     }
 
     /// After any change.
-    pub fn react(&self, goal: &mut Goal, census: Census) {
+    pub fn react(&self, goal: &mut Goal, load: Load) {
         if self.manager == Manager::Ondemand {
-            self.aim(goal, census.busy + census.spare.max(census.queued));
+            self.aim(goal, load.busy + load.spare.max(load.queued));
         }
     }
 
     /// Once a second. Returns whether the worker that has been idle longest should retire.
-    pub fn review(&self, goal: &mut Goal, census: Census) -> bool {
+    pub fn review(&self, goal: &mut Goal, load: Load) -> bool {
         match self.manager {
             Manager::Static => false,
-            Manager::Ondemand => census.longest_idle > self.idle_timeout,
-            Manager::Dynamic if census.spare < self.min_spare => {
-                self.aim(goal, census.busy + census.spare + goal.spawn_rate.min(self.min_spare - census.spare));
+            Manager::Ondemand => load.longest_idle > self.idle_timeout,
+            Manager::Dynamic if load.spare < self.min_spare => {
+                self.aim(goal, load.busy + load.spare + goal.spawn_rate.min(self.min_spare - load.spare));
                 goal.spawn_rate = if goal.is_capped { 1 } else { self.max_spawn_rate.min(goal.spawn_rate * 2) };
                 false
             }
             Manager::Dynamic => {
-                let has_too_many = census.spare > self.max_spare;
-                self.aim(goal, census.busy + census.spare - usize::from(has_too_many));
+                let has_too_many = load.spare > self.max_spare;
+                self.aim(goal, load.busy + load.spare - usize::from(has_too_many));
                 goal.spawn_rate = 1;
                 has_too_many
             }
@@ -90,8 +90,8 @@ mod tests {
         let scaling = scaling(Manager::Dynamic);
         let mut goal = scaling.first_goal();
         let sizes = [(); 6].map(|()| {
-            let census = Census { busy: goal.size, ..Census::default() };
-            assert!(!scaling.review(&mut goal, census));
+            let load = Load { busy: goal.size, ..Load::default() };
+            assert!(!scaling.review(&mut goal, load));
             goal.size
         });
         assert_eq!((sizes, goal.times_capped), ([11, 13, 17, 25, 30, 30], 1));
@@ -101,8 +101,7 @@ mod tests {
     fn a_dynamic_pool_sheds_one_spare_worker_a_second() {
         let scaling = scaling(Manager::Dynamic);
         let mut goal = scaling.first_goal();
-        let steps =
-            [14, 13, 12].map(|spare| (scaling.review(&mut goal, Census { spare, ..Census::default() }), goal.size));
+        let steps = [14, 13, 12].map(|spare| (scaling.review(&mut goal, Load { spare, ..Load::default() }), goal.size));
         assert_eq!(steps, [(true, 13), (true, 12), (false, 12)]);
     }
 
@@ -110,9 +109,9 @@ mod tests {
     fn an_ondemand_pool_follows_its_queue_and_sheds_what_stays_idle() {
         let scaling = scaling(Manager::Ondemand);
         let mut goal = scaling.first_goal();
-        scaling.react(&mut goal, Census { busy: 2, spare: 1, queued: 3, ..Census::default() });
+        scaling.react(&mut goal, Load { busy: 2, spare: 1, queued: 3, ..Load::default() });
         assert_eq!(goal.size, 5);
-        let idle_for = |seconds| Census { spare: 1, longest_idle: Duration::from_secs(seconds), ..Census::default() };
+        let idle_for = |seconds| Load { spare: 1, longest_idle: Duration::from_secs(seconds), ..Load::default() };
         assert_eq!([9, 11].map(|seconds| scaling.review(&mut goal, idle_for(seconds))), [false, true]);
     }
 }

@@ -28,7 +28,7 @@ use crate::php::fastcgi::{self, Opening, Record, RequestId};
 use crate::php::pool::Pid;
 use crate::php::socket;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 const LIFE_CHECK: Duration = Duration::from_millis(20);
 const POOL_SOCKET: &str = "pool.sock";
 
@@ -58,7 +58,7 @@ impl Launcher {
         launcher.workspace.adapt(&launcher.plan, &abilities, finish_signal)?;
         if abilities.can_fork {
             let listener = UnixListener::bind(launcher.workspace.file("fork.sock"))?;
-            set_socket_timeout(&listener, Timeout::Recv, Some(PATIENCE))?;
+            set_socket_timeout(&listener, Timeout::Recv, Some(TIMEOUT))?;
             launcher.fork_listener = Some(listener);
         } else {
             eprintln!("PHP cannot fork without its FFI extension, so each worker has an OPcache of its own");
@@ -87,7 +87,7 @@ impl Launcher {
 
     fn probe(&mut self) -> anyhow::Result<Abilities> {
         let (ours, theirs) = UnixStream::pair()?;
-        ours.set_read_timeout(Some(PATIENCE))?;
+        ours.set_read_timeout(Some(TIMEOUT))?;
         let mut command = self.command();
         command.arg(self.workspace.file(PROBE)).stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
         let mut probe = command.spawn()?;
@@ -150,7 +150,7 @@ impl Launcher {
     fn fork(&mut self) -> anyhow::Result<Pid> {
         if self.fork_server.is_none() {
             let pid = self.start_php(false)?;
-            let orders = self.enlist(pid).inspect_err(|_| send(pid, Signal::KILL));
+            let orders = self.run_fork_script(pid).inspect_err(|_| send(pid, Signal::KILL));
             self.fork_server = Some((pid, BufReader::new(orders.context("the fork server did not start")?)));
         }
         let (server, orders) = self.fork_server.as_mut().expect("just started");
@@ -169,19 +169,19 @@ impl Launcher {
         }
     }
 
-    fn enlist(&self, pid: Pid) -> anyhow::Result<UnixStream> {
+    fn run_fork_script(&self, pid: Pid) -> anyhow::Result<UnixStream> {
         let mut connection = self.claim(pid)?;
         connection.set_nonblocking(false)?;
         connection.write_all(&self.request(RequestId::random(), FORK_SERVER))?;
         let (orders, _) = self.fork_listener.as_ref().expect("PHP can fork").accept()?;
-        orders.set_read_timeout(Some(PATIENCE))?;
+        orders.set_read_timeout(Some(TIMEOUT))?;
         // `connection` closes here. Left open, each new worker would wait on it.
         Ok(orders)
     }
 
     /// Connects to the worker `pid`. All others are on kept connections, so only it should be accepting.
     fn claim(&self, pid: Pid) -> anyhow::Result<UnixStream> {
-        let (deadline, mut closed) = (Instant::now() + PATIENCE, 0);
+        let (deadline, mut closed) = (Instant::now() + TIMEOUT, 0);
         while closed < 16 && Instant::now() < deadline {
             let connection = UnixStream::connect(self.workspace.file(POOL_SOCKET))?;
             match self.greet(&connection, pid).inspect_err(|_| self.clear_backlog())? {
@@ -208,7 +208,7 @@ impl Launcher {
     /// Asks for a script that does not exist, because PHP drops a connection that stays silent for 5 s.
     /// Returns the pid that answered. `SO_PASSCRED` stays on, so that the server can tell who writes.
     fn greet(&self, mut connection: &UnixStream, expected: Pid) -> anyhow::Result<Option<Pid>> {
-        let (deadline, id) = (Instant::now() + PATIENCE, RequestId::random());
+        let (deadline, id) = (Instant::now() + TIMEOUT, RequestId::random());
         connection.set_read_timeout(Some(LIFE_CHECK))?;
         set_socket_passcred(connection, true)?;
         connection.write_all(&self.request(id, "none"))?;

@@ -52,7 +52,7 @@ pub enum Order {
 }
 
 #[derive(Serialize, Deserialize)]
-pub enum News {
+pub enum Report {
     /// Its connection and the list of its children follow on the other channel.
     Spawned(Pid),
     NotSpawned(String),
@@ -90,16 +90,16 @@ impl Warden {
         Ok(Self(process))
     }
 
-    /// If the warden is gone, `news` says so.
+    /// If the warden is gone, `report` says so.
     pub async fn order(&mut self, order: Order) {
         let _ = self.0.messages.send(&order).await;
     }
 
-    pub async fn news(&mut self) -> io::Result<News> {
+    pub async fn report(&mut self) -> io::Result<Report> {
         self.0.messages.receive().await
     }
 
-    /// The two descriptors that follow `News::Spawned`.
+    /// The two descriptors that follow `Report::Spawned`.
     pub async fn connection(&mut self) -> io::Result<(OwnedFd, OwnedFd)> {
         Ok((self.0.descriptors.receive_descriptor().await?, self.0.descriptors.receive_descriptor().await?))
     }
@@ -107,7 +107,7 @@ impl Warden {
     /// Ends the warden and all its processes.
     pub async fn dismiss(&mut self) {
         self.0.messages.close().await;
-        let _ = tokio::time::timeout(Duration::from_secs(5), async { while self.news().await.is_ok() {} }).await;
+        let _ = tokio::time::timeout(Duration::from_secs(5), async { while self.report().await.is_ok() {} }).await;
         // Until the warden is waited for, its id cannot name any other group.
         if let Some(group) = self.0.child.id() {
             let _ = killpg(nix::unistd::Pid::from_raw(group as i32), Signal::SIGKILL);

@@ -1,4 +1,4 @@
-//! The warden's own life: it carries out orders, reports exits, and leaves no PHP process behind.
+//! The `warden` subcommand: it carries out orders, reports exits, and leaves no PHP process behind.
 
 use std::collections::HashSet;
 use std::io;
@@ -9,7 +9,7 @@ use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::launcher::{Launcher, Worker};
-use super::{Ending, News, Order, Plan};
+use super::{Ending, Order, Plan, Report};
 use crate::os::{Channel, connect_to_parent};
 use crate::php::pool::Pid;
 
@@ -57,9 +57,9 @@ async fn serve(
         };
         for (pid, ending) in reap() {
             if workers.remove(&pid) {
-                messages.send(&News::Exited(pid, ending)).await?;
+                messages.send(&Report::Exited(pid, ending)).await?;
             } else if launcher.forget_fork_server(pid) {
-                messages.send(&News::ForkServerExited(ending)).await?;
+                messages.send(&Report::ForkServerExited(ending)).await?;
             }
         }
         // Only a child that has not been waited for is signalled, so no id can have been reused.
@@ -67,15 +67,15 @@ async fn serve(
             Some(Order::Spawn) => match launcher.spawn() {
                 Ok(Worker { pid, connection, children }) => {
                     workers.insert(pid);
-                    messages.send(&News::Spawned(pid)).await?;
+                    messages.send(&Report::Spawned(pid)).await?;
                     connections.send_descriptor(connection.as_fd()).await?;
                     connections.send_descriptor(children.as_fd()).await?;
                 }
-                Err(error) => messages.send(&News::NotSpawned(format!("cannot start a worker: {error:#}"))).await?,
+                Err(error) => messages.send(&Report::NotSpawned(format!("cannot start a worker: {error:#}"))).await?,
             },
             Some(Order::Retire(pid)) if workers.contains(&pid) => send(pid, Signal::TERM),
             Some(Order::Kill(pid)) if workers.contains(&pid) => send(pid, Signal::KILL),
-            Some(Order::Trace(pid, script)) => messages.send(&News::Stack(pid, script, launcher.trace(pid))).await?,
+            Some(Order::Trace(pid, script)) => messages.send(&Report::Stack(pid, script, launcher.trace(pid))).await?,
             _ => {}
         }
     }

@@ -15,7 +15,7 @@ pub const PROBE: &str = "probe.php";
 pub const FORK_SERVER: &str = "fork-server.php";
 const FINISH: &str = "finish.php";
 const PREFIX: &str = "beacongate-php-";
-/// Written once the folder is locked, so that a new folder is not taken for a forsaken one.
+/// Written once the folder is locked, so that a new folder is not taken for an abandoned one.
 const LOCKED: &str = "locked";
 const INI: &str = "zz-beacongate.ini";
 /// As in php-fpm, a pool adds to these lists, and cannot take from them.
@@ -43,7 +43,7 @@ impl Workspace {
     pub fn create(plan: &Plan) -> io::Result<Self> {
         // Not /tmp, which is cleaned by age.
         let parent = Some(PathBuf::from("/dev/shm")).filter(|path| path.is_dir()).unwrap_or_else(std::env::temp_dir);
-        remove_forsaken(&parent);
+        remove_abandoned(&parent);
         let folder = tempfile::Builder::new()
             .prefix(PREFIX)
             .permissions(fs::Permissions::from_mode(0o700))
@@ -135,7 +135,7 @@ impl Workspace {
 }
 
 /// Removes this user's folders whose wardens were killed.
-fn remove_forsaken(parent: &Path) {
+fn remove_abandoned(parent: &Path) {
     for entry in fs::read_dir(parent).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|folder| folder.is_dir() && folder.uid() == nix::unistd::geteuid().as_raw());

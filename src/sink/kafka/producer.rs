@@ -43,13 +43,13 @@ pub struct Report {
 struct Listener {
     sink: String,
     reports: Mutex<Vec<Report>>,
-    has_heard: AtomicBool,
+    has_events: AtomicBool,
     errors: Throttle,
 }
 
 impl ClientContext for Listener {
     fn log(&self, level: RDKafkaLogLevel, _facility: &str, message: &str) {
-        self.has_heard.store(true, Relaxed);
+        self.has_events.store(true, Relaxed);
         // Debug lines come only if the `debug` property asks for them.
         if matches!(level, RDKafkaLogLevel::Debug) || self.errors.allows() {
             tracing::warn!("sink {}: {message}", self.sink);
@@ -74,7 +74,7 @@ impl ProducerContext for Listener {
             };
             Box::new((code(error), Owned::new(entry)))
         });
-        self.has_heard.store(true, Relaxed);
+        self.has_events.store(true, Relaxed);
         let partition = result.as_ref().unwrap_or_else(|(_, message)| message).partition();
         self.reports.lock().unwrap().push(Report { serial, partition, failure });
     }
@@ -91,7 +91,7 @@ impl Producer {
         let listener = Listener {
             sink: sink.into(),
             reports: Mutex::default(),
-            has_heard: AtomicBool::new(false),
+            has_events: AtomicBool::new(false),
             errors: Throttle::new(),
         };
         let mut config = config.clone();
@@ -126,7 +126,7 @@ impl Producer {
         let listener = self.0.context();
         // A poll that does not wait handles one event.
         self.0.poll(Duration::ZERO);
-        while listener.has_heard.swap(false, Relaxed) {
+        while listener.has_events.swap(false, Relaxed) {
             self.0.poll(Duration::ZERO);
         }
         if let Some((_, reason)) = self.0.client().fatal_error() {

@@ -5,8 +5,8 @@
 use std::time::{Duration, Instant};
 
 /// How long the oldest record may wait when the cluster's metadata shows a fault, and when it shows none.
-const PATIENCE: Duration = Duration::from_secs(3);
-const PATIENCE_UNEXPLAINED: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT_UNEXPLAINED: Duration = Duration::from_secs(10);
 /// How often the cluster is asked, and the least time with no report before records are taken back.
 const QUIET: Duration = Duration::from_secs(1);
 
@@ -41,7 +41,7 @@ impl Stall {
         } else if has_reports {
             self.last_report = now;
         }
-        now - self.since >= PATIENCE && now - self.asked_at >= QUIET
+        now - self.since >= TIMEOUT && now - self.asked_at >= QUIET
     }
 
     /// Returns whether to take the records back now.
@@ -49,7 +49,7 @@ impl Stall {
         let (is_late, quiet) = match finding {
             Finding::Nothing => (false, QUIET),
             Finding::Explained => (true, QUIET),
-            Finding::Unexplained => (now - self.since >= PATIENCE_UNEXPLAINED, PATIENCE_UNEXPLAINED),
+            Finding::Unexplained => (now - self.since >= TIMEOUT_UNEXPLAINED, TIMEOUT_UNEXPLAINED),
         };
         if let Finding::Nothing = finding {
             self.last_report = now;

@@ -1,4 +1,4 @@
-//! What outlives any one server: the listening sockets, and the lock on the journal's folders.
+//! What the master keeps across servers: the listening sockets, and the lock on the journal's folders.
 
 use std::fs::File;
 use std::io;
@@ -10,7 +10,7 @@ use anyhow::{Context, ensure};
 use socket2::{Domain, SockRef, Socket, Type};
 
 use super::binary::is_at;
-use super::control::{Home, Listen, Needs};
+use super::control::{JournalDirs, Listen, Needs};
 use crate::journal;
 
 /// The server of a master that was killed needs a moment to let go of its ports.
@@ -22,12 +22,12 @@ const LOCK_PAUSE: Duration = Duration::from_millis(200);
 pub type Listeners = Vec<(Listen, TcpListener)>;
 
 #[derive(Default)]
-pub struct Holdings {
+pub struct Resources {
     listeners: Listeners,
-    home: Option<(Home, Vec<File>)>,
+    home: Option<(JournalDirs, Vec<File>)>,
 }
 
-impl Holdings {
+impl Resources {
     /// The sockets for a new server: those held already, and new ones that are kept only if it starts.
     pub async fn provide(&mut self, needs: &Needs) -> anyhow::Result<Listeners> {
         match &self.home {
@@ -56,7 +56,7 @@ impl Holdings {
         Ok(listeners)
     }
 
-    pub fn home(&self) -> Option<&Home> {
+    pub fn home(&self) -> Option<&JournalDirs> {
         self.home.as_ref().map(|(home, _)| home)
     }
 
@@ -97,7 +97,7 @@ impl Holdings {
     }
 }
 
-fn lock(folder: &Path, home: &Home) -> anyhow::Result<File> {
+fn lock(folder: &Path, home: &JournalDirs) -> anyhow::Result<File> {
     journal::prepare(folder, home.user.into(), home.group.into())?;
     let try_lock = || journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()));
     if let Some(lock) = try_lock()? {

@@ -1,7 +1,7 @@
 //! A worker's kept connection, and whether the next request may use it.
 //!
 //! Every process that a script forks or starts inherits the connection. Two rules keep those processes out of other
-//! requests. What they write is dropped, because the socket hears only the worker. And while one of them exists, no
+//! requests. What they write is dropped, because only the worker's bytes are kept. And while one of them exists, no
 //! further request is written, because it could read it.
 
 use std::fs::File;
@@ -13,8 +13,8 @@ use std::thread::{self, ThreadId};
 use super::Pid;
 use crate::php::socket::Socket;
 
-/// Whoever has it has the worker.
-pub struct Line {
+/// A worker's connection. Owning it is the exclusive right to use that worker.
+pub struct Worker {
     pub pid: Pid,
     pub stream: Socket,
     /// The thread whose runtime watches the stream.
@@ -23,7 +23,7 @@ pub struct Line {
     children: File,
 }
 
-impl Line {
+impl Worker {
     pub fn new(pid: Pid, socket: OwnedFd, children: OwnedFd) -> io::Result<Self> {
         let stream = Socket::new(socket, Some(pid))?;
         Ok(Self { pid, stream, thread: thread::current().id(), children: children.into() })
@@ -37,9 +37,9 @@ impl Line {
         Ok(Self { stream, thread, ..self })
     }
 
-    /// What a script's processes have done that makes the line unfit for another request, if anything.
+    /// What a script's processes have done that makes the worker unfit for another request, if anything.
     pub fn intrusion(&self) -> Option<&'static str> {
-        if self.stream.has_heard_another() {
+        if self.stream.has_foreign_writes() {
             return Some("a process of the script wrote to its connection, which was dropped");
         }
         let has_children = !matches!(self.children.read_at(&mut [0], 0), Ok(0));
