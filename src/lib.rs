@@ -41,7 +41,7 @@ pub use cli::main;
 /// What `benches/micro` times. It is not an API.
 #[doc(hidden)]
 pub mod benchmarks {
-    pub use crate::beacon::{Batch, Input, Keys, Limits, dialect::NATIVE};
+    pub use crate::beacon::{Batch, Decoder, Input, Keys, Limits, dialect::NATIVE};
     pub use crate::journal::{Cursor, Journal, Progress, Settings, Shutdown, Subscription, Writer, entry_size};
     pub use crate::record::{Envelope, Frame};
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use beacongate::benchmarks::{Batch, Input, Keys, Limits, NATIVE};
+use beacongate::benchmarks::{Batch, Decoder, Input, Keys, Limits, NATIVE};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -38,8 +38,8 @@ impl Beacon {
     }
 
     pub fn decode(&self) -> Batch {
-        let input = Input { query: self.query.as_bytes(), body: &self.body, deflate: false };
-        NATIVE.decode(input, LIMITS, &mut Keys::default(), &Keys::default()).unwrap().batch
+        let input = Input { query: self.query.as_bytes(), body: &self.body, ..Input::default() };
+        Decoder::new(NATIVE, LIMITS).decode(input, &mut Keys::default()).unwrap().batch
     }
 
     /// A sample that was rejected would time the wrong path.

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use crate::record::{Content, Record, Rejection, Topic};
+use super::paths::{Edit, Paths};
+use crate::record::{Content, Record, Rejection, Sender, Topic};
 
 #[derive(Default)]
 pub struct Batch {
@@ -24,8 +25,7 @@ pub struct Event {
     /// A script's choice, and that of the route's `topic_map`.
     pub chosen_topic: Option<&'static Topic>,
     pub mapped_topic: Option<&'static Topic>,
-    /// In place of the request's visitor.
-    pub visitor: Option<Box<str>>,
+    pub sender: Option<Box<Sender>>,
     pub extra: Box<str>,
     /// A script has dropped it, or its line has been written in the route's `format`.
     pub is_dropped: bool,
@@ -49,11 +49,38 @@ impl Batch {
         &self.text[range.clone()]
     }
 
+    /// For a dialect whose pixel has its event's members as parameters.
+    pub(super) fn make_event_of_params(&mut self) {
+        let start = self.text.len();
+        self.text.extend_from_within(self.params.clone());
+        self.events.push(Event { json: start..self.text.len(), ..Event::default() });
+        // `params_repeated` never comes without `params`.
+        if self.params_repeated.is_empty() {
+            self.params = 0..0;
+        }
+    }
+
+    /// Edits the members that `paths` lead to, in each event and in what they have in common.
+    pub fn edit(&mut self, paths: &Paths, mut edit: impl FnMut(&[u8]) -> Edit) {
+        for group in self.events.chunk_by_mut(|a, b| a.common == b.common) {
+            let mut common = group[0].common.clone();
+            paths.edit(&mut self.text, &mut common, &mut edit);
+            for event in group {
+                event.common = if common.len() > "{}".len() { common.clone() } else { 0..0 };
+                paths.edit(&mut self.text, &mut event.json, &mut edit);
+            }
+        }
+    }
+
+    pub fn rejections(&mut self) -> impl Iterator<Item = &mut Rejection> {
+        self.events.iter_mut().filter_map(|event| event.rejection.as_deref_mut())
+    }
+
     /// The memory that it takes.
     pub fn size(&self) -> usize {
         let boxed = |event: &Event| {
             event.rejection.as_deref().map_or(0, Rejection::size)
-                + event.visitor.as_deref().map_or(0, str::len)
+                + event.sender.as_deref().map_or(0, Sender::size)
                 + event.extra.len()
         };
         let events = self.events.capacity() * size_of::<Event>() + self.events.iter().map(boxed).sum::<usize>();
@@ -73,7 +100,7 @@ impl Batch {
             };
             let common = self.slice(&event.common);
             let extra = if event.extra.is_empty() { &self.extra } else { &event.extra };
-            Record { topic, index, visitor: event.visitor.as_deref(), content, common, extra: extra.as_bytes() }
+            Record { topic, index, sender: event.sender.as_deref(), content, common, extra: extra.as_bytes() }
         })
     }
 }

@@ -6,7 +6,7 @@ use hyper::{HeaderMap, Method};
 use crate::request::Reply;
 
 pub fn allow(method: &Method, request: &HeaderMap, reply: &mut Reply) {
-    if method == Method::OPTIONS {
+    if method == Method::OPTIONS && reply.status.is_success() {
         reply.set(header::ALLOW, "GET, HEAD, POST, OPTIONS");
     }
     let Some(origin) = request.get(header::ORIGIN) else { return };

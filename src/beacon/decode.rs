@@ -1,13 +1,15 @@
-//! From a query and a body to a batch, in any dialect. The bytes say what they are; headers are too often wrong.
+//! From a query and a body to a batch, in any dialect.
 
 use std::borrow::Cow;
 
-use super::dialect::{BareQuery, Dialect};
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
+
+use super::declared::Declared;
+use super::dialect::{Dialect, Fieldless, KeyPlaces, Wrapping};
 use super::keys::Keys;
 use super::params::Params;
 use super::payload::{Payload, is_json, trim};
-use super::scan::Failure;
-use super::{Batch, Event, document};
+use super::{Batch, Event, document, mask};
 use crate::record::{Fault, Rejection};
 use crate::request::{Refusal, form, percent};
 
@@ -18,18 +20,31 @@ pub struct Limits {
     pub max_depth: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Input<'a> {
     pub query: &'a [u8],
     pub body: &'a [u8],
-    /// `Content-Encoding` says `deflate`.
-    pub deflate: bool,
+    pub declared: Declared<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Decoder {
+    pub wrapping: Wrapping,
+    pub key_places: &'static KeyPlaces,
+    /// The keys that the route accepts, unless it accepts any.
+    pub listed: Option<&'static Keys>,
+    pub limits: Limits,
+    /// Addresses will be masked, and so must be brought out from under compression and base64.
+    pub exposes_addresses: bool,
 }
 
 pub struct Decoded {
     pub batch: Batch,
+    /// Of the query and the body, with the payload unwrapped.
+    pub size: usize,
     /// What stands in for the part of the request that held a key: its payload unwrapped, with the key overwritten.
     pub stand_in: Option<StandIn>,
+    pub exposed: Option<Box<Exposed>>,
 }
 
 pub enum StandIn {
@@ -37,51 +52,70 @@ pub enum StandIn {
     Body(Vec<u8>),
 }
 
-impl Dialect {
-    /// Input that cannot be decoded becomes a rejected event. Only input past a limit or with a wrong key is refused.
-    /// The keys that it holds join `keys`, and `listed` are those that the route accepts.
-    pub fn decode(&self, input: Input, limits: Limits, keys: &mut Keys, listed: &Keys) -> Result<Decoded, Refusal> {
-        let (wrapping, mut batch, mut params) = (&self.wrapping, Batch::default(), Params::default());
-        let mut body = Payload::from(input.body);
-        body.inflate(input.deflate, limits.max_inflated, self.has_keys())?;
-        let content = trim(&body.text);
-        let is_in_query = body.fault.is_none() && content.is_empty();
-        let is_form = !is_json(content) && !content.starts_with(b"\"") && has_field(content, wrapping.form_fields);
+/// A wrapped payload that holds an address, and its text in a form that can take its place.
+pub struct Exposed {
+    pub sent: Vec<u8>,
+    pub text: Vec<u8>,
+}
 
-        let mut held_key = false;
+impl Decoder {
+    /// For a route that says nothing more.
+    pub fn new(dialect: &'static Dialect, limits: Limits) -> Self {
+        Self { wrapping: dialect.wrapping, key_places: &dialect.keys, listed: None, limits, exposes_addresses: false }
+    }
+
+    /// Input that cannot be decoded becomes a rejected event. Only input past a limit is refused.
+    /// The keys that it holds join `keys`.
+    pub fn decode(&self, input: Input, keys: &mut Keys) -> Result<Decoded, Refusal> {
+        let (wrapping, limit, mut batch) = (&self.wrapping, self.limits.max_inflated, Batch::default());
+        let mut body = Payload::of_body(input, limit, self.key_places.exist() || self.exposes_addresses)?;
+        let (charset, body_fault) = (input.declared.charset(), body.fault.take());
+        let content = trim(&body.text);
+        let is_in_query = body_fault.is_none() && content.is_empty();
+        let is_form = wrapping.is_form(content);
+
+        let (mut params, mut held_key) = (Params::default(), false);
         let query_fields = if is_in_query { wrapping.query_fields } else { &[] };
-        let mut query = params.read(input.query, query_fields, |_, _| false)?;
-        let mut form = params.read(if is_form { content } else { b"" }, wrapping.form_fields, |name, value| {
-            let is_key = self.take_key_field(name, value, keys);
+        let query = params.read(input.query, query_fields, None, |_, _| false)?;
+        let form = params.read(if is_form { content } else { b"" }, wrapping.form_fields, charset, |name, value| {
+            let is_key = self.key_places.take_field(name, value, keys);
             held_key |= is_key;
             is_key
         })?;
-        let carrier = if is_in_query { &mut query } else { &mut form };
-        let (field, mut fault) = (carrier.payload, body.fault.take());
-        if wrapping.is_all_or_nothing {
-            fault = fault.or(carrier.fault.take().map(|(_, detail)| (Fault::InvalidUtf8, detail)));
-        }
-        let text = field.map_or(Cow::Borrowed(&*body.text), |field| percent::decode(field).into());
-        let mut payload = Payload { text, fault };
-        payload.unwrap(field.is_some(), wrapping.is_base64, limits.max_inflated)?;
+        let field = if is_in_query { query.payload } else { form.payload };
+        let fieldless = (field.is_none() && (is_in_query || is_form)).then_some(wrapping.fieldless);
 
-        let bare_query = (is_in_query && field.is_none()).then_some(wrapping.bare_query);
-        match bare_query {
-            _ if payload.fault.is_some() => {}
-            Some(BareQuery::Visit) => batch.events.push(Event::default()),
-            Some(BareQuery::Event) => {}
-            Some(BareQuery::Invalid) | None => {
-                let list = if is_in_query { wrapping.list_in_query } else { wrapping.list };
-                payload.note(read_json(&payload.text, list, limits, &mut batch))?;
+        let text = field.map_or(Cow::Borrowed(&*body.text), |field| percent::decode(field).into());
+        let mut payload = Payload { text, fault: body_fault, was_wrapped: body.was_wrapped };
+        match fieldless {
+            Some(Fieldless::Visit) if payload.fault.is_none() => batch.events.push(Event::default()),
+            Some(Fieldless::Event) => {}
+            _ => {
+                payload.unwrap(field.is_some(), wrapping.is_base64, limit)?;
+                payload.transcode(charset);
+                if payload.fault.is_none() {
+                    let list = wrapping.list.filter(|_| !is_in_query || wrapping.has_list_in_query);
+                    payload.note(document::read(trim(&payload.text), list, self.limits, &mut batch))?;
+                }
             }
         }
-        if payload.fault.is_some() {
-            batch.events.clear();
-        }
-        if self.has_keys() {
-            held_key |= self.take_keys(payload.text.to_mut(), &mut batch, keys, listed)?;
+        if let (Some((Fault::InvalidUtf8, _)), Some(coding)) = (&payload.fault, input.declared.unknown_coding()) {
+            payload.fault = Some((Fault::UnsupportedEncoding, format!("Content-Encoding is {coding}")));
         }
 
+        params.write(&mut batch);
+        let is_all_bad = batch.params.is_empty() && (query.fault.is_some() || form.fault.is_some());
+        if fieldless == Some(Fieldless::Event) && payload.fault.is_none() && !is_all_bad {
+            batch.make_event_of_params();
+        }
+        if self.key_places.exist() {
+            held_key |= self.key_places.take_all(
+                payload.text.to_mut(),
+                &mut batch,
+                keys,
+                self.listed.unwrap_or(&Keys::default()),
+            );
+        }
         let mut reject = |fault, detail: &str, mut raw: Vec<u8>| {
             keys.hide(&mut raw);
             batch.events.push(Rejection::new(fault, detail, &raw).into());
@@ -91,53 +125,57 @@ impl Dialect {
             reject(*fault, detail, if held_key { &payload.text } else { received }.to_vec());
         }
         // A bad parameter does not cost a request its events: its form follows them.
-        let has_bad_param = query.fault.is_some();
         for (raw, detail) in [query.fault, form.fault].into_iter().flatten() {
             reject(Fault::InvalidUtf8, &detail, raw);
         }
-        params.hide(keys);
-        params.write(&mut batch);
-        if bare_query == Some(BareQuery::Event) && !has_bad_param {
-            batch.events.push(Event { json: batch.params.clone(), ..Event::default() });
-            // `params_repeated` never comes without `params`.
-            if batch.params_repeated.is_empty() {
-                batch.params = 0..0;
-            }
-        }
-        let stand_in = held_key.then(|| match query_fields {
-            [_, ..] => StandIn::Query(with_payload(input.query, query_fields, &payload.text)),
-            [] => StandIn::Body(payload.text.into_owned()),
+
+        let encoded = || percent_encode(&payload.text, NON_ALPHANUMERIC).to_string().into_bytes();
+        let hides_address = self.exposes_addresses && payload.was_wrapped;
+        let exposed = (hides_address && mask::addresses(&payload.text).next().is_some()).then(|| match query.payload {
+            Some(field) => Box::new(Exposed { sent: field.into(), text: encoded() }),
+            None => Box::new(Exposed { sent: input.body.into(), text: payload.text.to_vec() }),
         });
-        Ok(Decoded { batch, stand_in })
+        let size = input.query.len() + body.text.len().max(payload.text.len());
+        let stand_in = held_key.then(|| match query_fields {
+            [name, ..] => {
+                let rest = wrapping.without_payload(input.query);
+                let separator: &[u8] = if rest.is_empty() { b"" } else { b"&" };
+                StandIn::Query([name.as_bytes(), b"=", &encoded(), separator, &rest].concat())
+            }
+            [] => StandIn::Body(payload.text.to_vec()),
+        });
+        Ok(Decoded { batch, size, stand_in, exposed })
     }
 }
 
-/// The one record of a request that is not a beacon.
+impl Wrapping {
+    /// Whether a body has a payload field or, where fields alone make a record, starts as a form does.
+    fn is_form(&self, body: &[u8]) -> bool {
+        let is_name = |name: &[u8]| {
+            name.first().is_some_and(|&first| first.is_ascii_alphanumeric() || first == b'_')
+                && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.%[]".contains(byte))
+        };
+        let starts_as_form = || match form::split(body).next().map(form::name_and_value) {
+            // Base64 ends in `=` too.
+            Some((name, Some(_))) => is_name(name) && body[name.len()..].iter().any(|&byte| byte != b'='),
+            _ => false,
+        };
+        let has_payload = || form::fields(body).any(|(name, _)| form::is_any(name, self.form_fields));
+        !is_json(body)
+            && !body.starts_with(b"\"")
+            && (has_payload() || self.fieldless != Fieldless::Invalid && starts_as_form())
+    }
+
+    pub fn without_payload(&self, query: &[u8]) -> Vec<u8> {
+        form::without(query, |name, _| form::is_any(name, self.query_fields))
+    }
+}
+
+/// The record of a request that is not a beacon.
 pub fn params_only(query: &[u8]) -> Batch {
-    let (mut batch, mut params) = (Batch::default(), Params::default());
-    let fault = params.read(query, &[], |_, _| false).ok().and_then(|form| form.fault);
-    batch.events.push(
-        fault.map_or_else(Event::default, |(raw, detail)| Rejection::new(Fault::InvalidUtf8, &detail, &raw).into()),
-    );
+    let (mut batch, mut params) = (Batch { events: vec![Event::default()], ..Batch::default() }, Params::default());
+    let fault = params.read(query, &[], None, |_, _| false).ok().and_then(|form| form.fault);
+    batch.events.extend(fault.map(|(raw, detail)| Rejection::new(Fault::InvalidUtf8, &detail, &raw).into()));
     params.write(&mut batch);
     batch
-}
-
-fn has_field(form: &[u8], names: &[&str]) -> bool {
-    form::fields(form).any(|(name, _)| names.iter().any(|known| known.as_bytes() == name))
-}
-
-/// The query with `text` as its payload.
-fn with_payload(query: &[u8], names: &[&str], text: &[u8]) -> Vec<u8> {
-    let field = format!("{}={}", names[0], percent_encoding::percent_encode(text, percent_encoding::NON_ALPHANUMERIC));
-    let rest = form::without(query, |name, _| names.iter().any(|known| known.as_bytes() == name));
-    [field.as_bytes(), if rest.is_empty() { b"" } else { b"&" }, &rest].concat()
-}
-
-fn read_json(text: &[u8], list_key: Option<&str>, limits: Limits, batch: &mut Batch) -> Result<(), Failure> {
-    if simdutf8::basic::from_utf8(text).is_err() {
-        let at = str::from_utf8(text).map_or_else(|error| error.valid_up_to(), str::len);
-        return Err(Failure::Undecodable(Fault::InvalidUtf8, format!("not UTF-8 at byte {at}")));
-    }
-    document::read(trim(text), list_key, limits, batch)
 }

@@ -9,18 +9,40 @@ use super::{Batch, Event};
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {
     Visitor,
+    Session,
+    User,
+    /// `true` if the SDK has been told to store nothing in the browser.
+    Cookieless,
+    /// The end user's, as a server's SDK passes it on.
+    Address,
     /// The value by which a route's `topic_map` chooses.
     Topic,
 }
 
-/// For each field, the paths that may hold it, the best first. Each is tried in the event, and then in `common`.
-pub type Table = &'static [(Field, &'static [&'static str])];
+pub type Text<'a> = Option<Cow<'a, str>>;
+/// Works a value out from those at some paths, which it asks for by their place in the list.
+type Derive = for<'a> fn(&dyn Fn(usize) -> Text<'a>) -> Text<'a>;
+
+pub enum Place {
+    /// Member names, joined by dots. It is tried in the event, and then in `common`.
+    At(&'static str),
+    By(&'static [&'static str], Derive),
+}
+
+/// For each field, the places that may hold it, the best first.
+pub type Table = &'static [(Field, &'static [Place])];
+
+/// A `Place`, by the numbers of its paths.
+enum Source {
+    Path(usize),
+    Derived(Vec<usize>, Derive),
+}
 
 /// A table, ready for use.
 #[derive(Default)]
 pub struct Fields {
     paths: Paths,
-    places: Vec<(Field, usize)>,
+    sources: Vec<(Field, Source)>,
 }
 
 const EVENT: usize = 0;
@@ -34,19 +56,31 @@ pub struct Found<'a> {
 }
 
 impl Fields {
-    /// `own` has a route's member names, which take the place of the table's paths for their fields.
+    /// `own` has a route's paths, which come instead of the table's places for their fields.
     pub fn new(table: Table, own: &[(Field, &str)]) -> Self {
         let mut fields = Self::default();
-        for &(field, paths) in table.iter().filter(|(field, _)| own.iter().all(|(other, _)| other != field)) {
-            fields.places.extend(paths.iter().map(|path| (field, fields.paths.add(path.split('.')))));
+        for &(field, places) in table.iter().filter(|(field, _)| own.iter().all(|(other, _)| other != field)) {
+            for place in places {
+                match place {
+                    Place::At(path) => fields.add(field, path),
+                    Place::By(paths, derive) => {
+                        let numbers = paths.iter().map(|path| fields.paths.add(path.split('.'))).collect();
+                        fields.sources.push((field, Source::Derived(numbers, *derive)));
+                    }
+                }
+            }
         }
-        fields.places.extend(own.iter().map(|&(field, name)| (field, fields.paths.add([name]))));
+        own.iter().for_each(|&(field, path)| fields.add(field, path));
         fields
+    }
+
+    fn add(&mut self, field: Field, path: &str) {
+        self.sources.extend(self.paths.add_dotted(path).map(|number| (field, Source::Path(number))));
     }
 
     /// Visits each event with its fields, which are all found in one pass over it.
     pub fn each(&self, Batch { text, events, .. }: &mut Batch, mut visit: impl FnMut(&mut Event, &Found)) {
-        if self.places.is_empty() {
+        if self.sources.is_empty() {
             return;
         }
         let mut found = Found { fields: self, json: text, values: Default::default() };
@@ -60,7 +94,18 @@ impl Fields {
     }
 }
 
-impl Found<'_> {
+/// The paths that a table has for a field, to edit it by.
+pub fn paths_of(table: Table, field: Field) -> Paths {
+    let mut paths = Paths::default();
+    for place in table.iter().filter(|(each, _)| *each == field).flat_map(|(_, places)| *places) {
+        if let Place::At(path) = place {
+            paths.add_dotted(path).for_each(drop);
+        }
+    }
+    paths
+}
+
+impl<'a> Found<'a> {
     fn search(&mut self, side: usize, object: &Range<usize>) {
         let values = &mut self.values[side];
         values.clear();
@@ -72,10 +117,17 @@ impl Found<'_> {
         });
     }
 
-    /// Each string, number or boolean that may be the field, the best first.
-    pub fn texts(&self, field: Field) -> impl Iterator<Item = Cow<'_, str>> {
-        let numbers = self.fields.places.iter().filter(move |(each, _)| *each == field).map(|(_, number)| *number);
-        let values = numbers.flat_map(|number| self.values.iter().map(move |side| side[number].clone()));
-        values.filter_map(|value| paths::text(&self.json[value]))
+    fn text(&self, side: usize, number: usize) -> Text<'a> {
+        paths::text(&self.json[self.values[side][number].clone()])
+    }
+
+    /// The best string, number or boolean that may be the field, of those that `is_usable`.
+    pub fn find(&self, field: Field, is_usable: impl Fn(&str) -> bool) -> Text<'a> {
+        let usable = |text: Text<'a>| text.filter(|text| is_usable(text));
+        let mut sources = self.fields.sources.iter().filter(|(each, _)| *each == field);
+        sources.find_map(|(_, source)| match source {
+            Source::Path(number) => usable(self.text(EVENT, *number)).or_else(|| usable(self.text(COMMON, *number))),
+            Source::Derived(numbers, derive) => usable(derive(&|index| self.text(EVENT, numbers[index]))),
+        })
     }
 }

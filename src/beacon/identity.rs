@@ -5,16 +5,20 @@ use std::time::Duration;
 
 use cookie::Cookie;
 use hyper::HeaderMap;
-use hyper::header::{HeaderValue, SET_COOKIE};
+use hyper::header::{HeaderName, HeaderValue, SET_COOKIE};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Deserializer, de::Error};
 
 use super::privacy::Consent;
-use crate::request::cookies;
+use crate::record::Sender;
+use crate::request::{Request, cookies};
 use crate::units::{self, Invalid};
 
 const MAX_ID: usize = 64;
+const FETCH_SITE: HeaderName = HeaderName::from_static("sec-fetch-site");
+const FETCH_DESTINATION: HeaderName = HeaderName::from_static("sec-fetch-dest");
+const FETCH_MODE: HeaderName = HeaderName::from_static("sec-fetch-mode");
 
 /// `[identity]`
 #[derive(Clone, Debug, Deserialize)]
@@ -30,7 +34,7 @@ pub struct Settings {
     #[serde(deserialize_with = "time_zone")]
     timezone: TimeZone,
     domain: Option<String>,
-    same_site: SameSite,
+    same_site: Option<SameSite>,
     secure: bool,
     http_only: bool,
 }
@@ -61,7 +65,7 @@ impl Default for Settings {
             session_timeout: Duration::from_mins(30),
             timezone: TimeZone::system(),
             domain: None,
-            same_site: SameSite::Lax,
+            same_site: None,
             secure: false,
             http_only: false,
         }
@@ -69,8 +73,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn has_cookie(&self, name: &[u8]) -> bool {
+        [&self.visitor_cookie, &self.session_cookie]
+            .into_iter()
+            .chain(&self.user_cookie)
+            .any(|own| own.as_bytes() == name)
+    }
+
     pub fn validate(&self) -> Result<(), Invalid> {
-        let is_token = |text: &str| !text.is_empty() && hyper::header::HeaderName::try_from(text).is_ok();
+        let is_token = |text: &str| !text.is_empty() && HeaderName::try_from(text).is_ok();
         for (key, text) in [
             ("visitor_cookie", Some(&self.visitor_cookie)),
             ("session_cookie", Some(&self.session_cookie)),
@@ -86,7 +97,7 @@ impl Settings {
         )?;
         Invalid::unless(self.session_timeout.as_secs() > 0, "session_timeout", "must be at least 1s")?;
         let message = "browsers drop a SameSite=None cookie unless `secure = true`";
-        Invalid::unless(self.same_site != SameSite::None || self.secure, "same_site", message)
+        Invalid::unless(self.same_site != Some(SameSite::None) || self.secure, "same_site", message)
     }
 }
 
@@ -157,10 +168,15 @@ impl Id {
     }
 }
 
-/// What page scripts write when they have no id, and PostHog's SDK in its cookieless mode. Taken for an id, it would
-/// merge strangers.
+/// What programs write when they have no id. Taken for one, it would merge strangers.
 pub fn is_placeholder(id: &[u8]) -> bool {
-    matches!(id, b"" | b"undefined" | b"null" | b"$posthog_cookieless")
+    #[rustfmt::skip]
+    const WORDS: [&str; 12] = [
+        "undefined", "null", "(null)", "<null>", "nil", "none", "nan", "true", "false", "-1", "[object object]",
+        "$posthog_cookieless",
+    ];
+    let id = id.trim_ascii();
+    id.iter().all(|byte| b"0-".contains(byte)) || WORDS.iter().any(|word| id.eq_ignore_ascii_case(word.as_bytes()))
 }
 
 #[derive(Clone, Default)]
@@ -169,14 +185,51 @@ pub struct Identity {
     pub session: Id,
     /// Text, never a number: these ids outgrow a double.
     pub user: Vec<u8>,
-    /// The events name their visitor. A cookie with a random id would displace that name in later requests.
-    pub is_named: bool,
+    /// Of the first event that names its visitor. Such a request gets no cookie.
+    pub named: Option<Box<Sender>>,
+    /// Identity cookies are neither read nor set.
+    pub is_cookieless: bool,
+    /// An event has asked that no address be recorded.
+    pub withholds_address: bool,
     pub consent: Consent,
 }
 
 impl Identity {
-    pub fn has_visitor_cookie(&self) -> bool {
-        self.visitor.length > 0 && self.visitor.origin == Origin::Cookie
+    /// The visitor, the session and the user of an event.
+    pub fn ids_of<'a>(&'a self, sender: Option<&'a Sender>) -> [&'a [u8]; 3] {
+        let (visitor, session) = (self.visitor.as_bytes(), self.session.as_bytes());
+        let Some(own) = sender else { return [visitor, session, &self.user] };
+        [
+            if own.visitor.is_empty() { visitor } else { own.visitor.as_bytes() },
+            if own.takes_session() { session } else { own.session.as_bytes() },
+            if own.user.is_empty() { &self.user } else { own.user.as_bytes() },
+        ]
+    }
+
+    /// The same, for the request as a whole.
+    pub fn ids(&self) -> [&[u8]; 3] {
+        self.ids_of(self.named.as_deref())
+    }
+
+    /// An id that no cookie will bring back would count as one more visitor or session.
+    pub fn drop_new_visitor(&mut self) {
+        if self.visitor.origin == Origin::New {
+            (self.visitor, self.session) = Default::default();
+        }
+        self.drop_new_session();
+    }
+
+    pub fn drop_new_session(&mut self) {
+        if self.session.origin == Origin::New {
+            self.session = Id::default();
+        }
+    }
+
+    /// Forgets all that came from cookies, or was made for them.
+    pub fn do_without_cookies(&mut self) {
+        if !self.is_cookieless {
+            *self = Self { is_cookieless: true, consent: self.consent, ..Self::default() };
+        }
     }
 }
 
@@ -185,6 +238,8 @@ pub struct Cookies {
     settings: Settings,
     /// What follows a cookie's value, up to the number in `Max-Age`.
     attributes: String,
+    /// The same for a page on another site, to which browsers send no other cookie back.
+    cross_site_attributes: Option<String>,
     /// A time and the local midnight that follows it.
     day: Cell<(Timestamp, Timestamp)>,
 }
@@ -192,17 +247,22 @@ pub struct Cookies {
 impl Cookies {
     pub fn new(settings: Settings) -> Self {
         let same_site = match settings.same_site {
-            SameSite::Lax => cookie::SameSite::Lax,
-            SameSite::Strict => cookie::SameSite::Strict,
-            SameSite::None => cookie::SameSite::None,
+            Some(SameSite::Lax) | None => cookie::SameSite::Lax,
+            Some(SameSite::Strict) => cookie::SameSite::Strict,
+            Some(SameSite::None) => cookie::SameSite::None,
         };
-        let mut model = Cookie::build("").path("/").same_site(same_site).secure(settings.secure);
+        let mut model = Cookie::build("").path("/").http_only(settings.http_only);
         if let Some(domain) = &settings.domain {
             model = model.domain(domain);
         }
-        let model = model.http_only(settings.http_only).to_string();
-        let attributes = format!("{}; Max-Age=", model.trim_start_matches('='));
-        Self { settings, attributes, day: Cell::new((Timestamp::MIN, Timestamp::MIN)) }
+        let written = |model: cookie::CookieBuilder| format!("{}; Max-Age=", model.to_string().trim_start_matches('='));
+        let cross_site = model.clone().same_site(cookie::SameSite::None).secure(true).partitioned(true);
+        Self {
+            attributes: written(model.same_site(same_site).secure(settings.secure)),
+            cross_site_attributes: settings.same_site.is_none().then(|| written(cross_site)),
+            day: Cell::new((Timestamp::MIN, Timestamp::MIN)),
+            settings,
+        }
     }
 
     pub fn identify(&self, headers: &HeaderMap, mode: Mode) -> Identity {
@@ -217,7 +277,7 @@ impl Cookies {
             } else if name == session_cookie.as_bytes() {
                 identity.session.offer(value);
             } else if identity.user.is_empty() && user_cookie.as_ref().is_some_and(|user| name == user.as_bytes()) {
-                identity.user = value.to_vec();
+                identity.user = if is_placeholder(value) { Vec::new() } else { value.to_vec() };
             }
         }
         for id in [&mut identity.visitor, &mut identity.session] {
@@ -228,23 +288,26 @@ impl Cookies {
         identity
     }
 
-    /// Slides the session, and renews the visitor when a session starts.
-    pub fn set(&self, identity: &Identity, now: Timestamp, headers: &mut HeaderMap) {
+    /// Slides the session, and renews the visitor unless a session is under way.
+    pub fn set(&self, identity: &Identity, request: &Request, headers: &mut HeaderMap) {
+        if identity.is_cookieless || identity.named.is_some() {
+            return;
+        }
+        let cross_site = self.cross_site_attributes.as_ref().filter(|_| is_embedded_elsewhere(request));
+        let attributes = cross_site.unwrap_or(&self.attributes).as_bytes();
+        let mut append = |name: &str, id: &Id, max_age: u64| {
+            let mut digits = itoa::Buffer::new();
+            let line = [name.as_bytes(), b"=", id.as_bytes(), attributes, digits.format(max_age).as_bytes()].concat();
+            let line = HeaderValue::from_maybe_shared(bytes::Bytes::from(line));
+            headers.append(SET_COOKIE, line.expect("names and ids are validated"));
+        };
         let Identity { visitor, session, .. } = identity;
-        if visitor.length > 0 && !identity.is_named && [visitor.origin, session.origin].contains(&Origin::New) {
-            self.append(&self.settings.visitor_cookie, visitor, self.settings.visitor_lifetime.as_secs(), headers);
+        if visitor.length > 0 && (visitor.origin == Origin::New || session.novelty() != Some(false)) {
+            append(&self.settings.visitor_cookie, visitor, self.settings.visitor_lifetime.as_secs());
         }
         if session.length > 0 {
-            self.append(&self.settings.session_cookie, session, self.session_seconds(now), headers);
+            append(&self.settings.session_cookie, session, self.session_seconds(request.time));
         }
-    }
-
-    fn append(&self, name: &str, id: &Id, max_age: u64, headers: &mut HeaderMap) {
-        let mut digits = itoa::Buffer::new();
-        let max_age = digits.format(max_age).as_bytes();
-        let line = [name.as_bytes(), b"=", id.as_bytes(), self.attributes.as_bytes(), max_age].concat();
-        let line = HeaderValue::from_maybe_shared(bytes::Bytes::from(line));
-        headers.append(SET_COOKIE, line.expect("names and ids are validated"));
     }
 
     fn session_seconds(&self, now: Timestamp) -> u64 {
@@ -255,6 +318,13 @@ impl Cookies {
         }
         self.settings.session_timeout.min(now.duration_until(midnight).unsigned_abs()).as_secs()
     }
+}
+
+/// Whether a page on another site has made the request over HTTPS, other than by leaving for it.
+fn is_embedded_elsewhere(request: &Request) -> bool {
+    let is_leaving =
+        || request.header(FETCH_MODE) == b"navigate" && !request.header(FETCH_DESTINATION).ends_with(b"frame");
+    request.header(FETCH_SITE) == b"cross-site" && request.is_secure() && !is_leaving()
 }
 
 /// The start of the next local day, which need not be 24 hours long, nor start at 00:00.

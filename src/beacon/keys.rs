@@ -1,13 +1,13 @@
-//! Write keys: finds them, takes them out of what is recorded, and overwrites them wherever else they occur.
+//! Write keys: takes them out where their SDK puts them, and overwrites them anywhere in input that is rejected.
 
 use std::collections::BTreeSet;
 
 use memchr::memmem;
 
-use super::dialect::Dialect;
-use super::paths::{self, Paths};
-use super::{Batch, plain_length};
-use crate::request::{Refusal, percent};
+use super::Batch;
+use super::dialect::KeyPlaces;
+use super::paths::{self, Edit, Paths};
+use crate::request::{form, percent};
 
 /// Overwrites each byte of a key, so that nothing around it moves.
 pub const HIDDEN: u8 = b'*';
@@ -19,7 +19,7 @@ const MAX_SOUGHT: usize = 8;
 #[derive(Clone, Default)]
 pub struct Keys {
     all: BTreeSet<Vec<u8>>,
-    /// Those that are hidden wherever they occur. Only ASCII, so that no character is overwritten in part.
+    /// Those that `hide` looks for. Only ASCII, so that no character is overwritten in part.
     sought: Vec<Vec<u8>>,
 }
 
@@ -47,7 +47,7 @@ impl Keys {
     }
 
     /// Whether there is a key, and none that is not listed. Without a list, anything passes.
-    fn pass(&self, listed: &Self) -> bool {
+    pub fn pass(&self, listed: &Self) -> bool {
         listed.is_empty() || !self.is_empty() && self.all.is_subset(&listed.all)
     }
 
@@ -64,89 +64,47 @@ impl Keys {
             }
         }
     }
-
-    /// Keeps valid JSON valid, whatever a client calls its key: only a string's plain characters change.
-    fn hide_in_json(&self, json: &mut [u8]) {
-        let (mut at, mut is_in_string) = (0, false);
-        if !self.occur_in(json) {
-            return;
-        }
-        while at < json.len() {
-            let end = at + plain_length(&json[at..]);
-            if is_in_string {
-                self.hide(&mut json[at..end]);
-            }
-            is_in_string ^= json.get(end) == Some(&b'"');
-            at = match json[end..] {
-                [b'\\', b'u', ..] => end + 6,
-                [b'\\', ..] => end + 2,
-                _ => end + 1,
-            };
-        }
-    }
 }
 
-impl Dialect {
+impl KeyPlaces {
+    pub fn exist(&self) -> bool {
+        !self.names.is_empty()
+    }
+
     /// Whether a field of a query or a form is a key, which then joins `keys`.
-    pub fn take_key_field(&self, name: &[u8], value: &[u8], keys: &mut Keys) -> bool {
-        let is_key = self.keys.names.iter().any(|known| known.as_bytes() == percent::decode(name));
+    pub fn take_field(&self, name: &[u8], value: &[u8], keys: &mut Keys) -> bool {
+        let is_key = self.exist() && form::is_any(&percent::decode(name), self.names);
         if is_key {
             keys.add(&percent::decode(value));
         }
         is_key
     }
 
-    /// Takes the keys out of a batch and the payload that it was read from, and checks them. Returns whether the
-    /// payload held one.
-    pub(super) fn take_keys(
-        &self,
-        payload: &mut [u8],
-        batch: &mut Batch,
-        keys: &mut Keys,
-        listed: &Keys,
-    ) -> Result<bool, Refusal> {
-        self.take_key_members(batch, keys);
+    /// Takes the keys out of a batch and the payload that it was read from. Returns whether the payload held one.
+    pub(super) fn take_all(&self, payload: &mut [u8], batch: &mut Batch, keys: &mut Keys, listed: &Keys) -> bool {
+        self.take_members(batch, keys);
         let is_broken = batch.events.iter().all(|event| event.rejection.is_some());
-        let held_key = self.hide_keys(payload, is_broken, keys, listed);
-        if !keys.pass(listed) {
-            return Err(Refusal::WrongKey);
-        }
-        for rejection in batch.events.iter_mut().filter_map(|event| event.rejection.as_mut()) {
-            rejection.edit_raw(|raw| _ = self.hide_keys(raw, true, keys, listed));
-        }
-        let ranges = batch.events.chunk_by(|a, b| a.common == b.common).map(|group| &group[0].common);
-        for range in ranges.chain(batch.events.iter().map(|event| &event.json)) {
-            keys.hide_in_json(&mut batch.text[range.clone()]);
-        }
-        Ok(held_key)
+        batch.rejections().for_each(|rejection| rejection.edit_raw(|raw| _ = self.hide(raw, true, keys, listed)));
+        self.hide(payload, is_broken, keys, listed)
     }
 
-    /// Takes the members that hold keys out of the events and of what they have in common.
-    fn take_key_members(&self, Batch { text, events, .. }: &mut Batch, keys: &mut Keys) {
+    fn take_members(&self, batch: &mut Batch, keys: &mut Keys) {
+        let take = |key: Option<&str>, keys: &mut Keys| {
+            key.inspect(|key| keys.add(key.as_bytes())).map_or(Edit::Keep, |_| Edit::Remove)
+        };
         let mut named = Paths::default();
-        self.keys.names.iter().for_each(|name| _ = named.add([*name]));
-        let mut take = |value: &[u8]| paths::text(value).inspect(|key| keys.add(key.as_bytes())).is_some();
-        for group in events.chunk_by_mut(|a, b| a.common == b.common) {
-            let mut common = group[0].common.clone();
-            named.remove(text, &mut common, &mut take);
-            for event in group {
-                event.common = if common.len() > "{}".len() { common.clone() } else { 0..0 };
-                named.remove(text, &mut event.json, &mut take);
-            }
-        }
+        self.names.iter().for_each(|name| _ = named.add([*name]));
+        batch.edit(&named, |value| take(paths::text(value).as_deref(), keys));
         // Next to a key that came another way, a property of this name may be the application's own.
         let (mut last_resort, is_only_place) = (Paths::default(), keys.is_empty());
-        self.keys.last_resort.map(|path| last_resort.add(path.split('.')));
-        for event in events {
-            last_resort.remove(text, &mut event.json, |value| {
-                let key = paths::text(value).filter(|value| is_only_place || keys.has(value.as_bytes()));
-                key.inspect(|key| keys.add(key.as_bytes())).is_some()
-            });
-        }
+        self.last_resort.map(|path| last_resort.add(path.split('.')));
+        batch.edit(&last_resort, |value| {
+            take(paths::text(value).as_deref().filter(|value| is_only_place || keys.has(value.as_bytes())), keys)
+        });
     }
 
     /// Returns whether `text` held a key. In broken text, all that looks like one is taken for one.
-    fn hide_keys(&self, text: &mut [u8], is_broken: bool, keys: &mut Keys, listed: &Keys) -> bool {
+    fn hide(&self, text: &mut [u8], is_broken: bool, keys: &mut Keys, listed: &Keys) -> bool {
         let mut held_key = false;
         self.each_named_value(text, |value| {
             // A key that was cut short is not a wrong one.
@@ -158,18 +116,16 @@ impl Dialect {
                 held_key = true;
             }
         });
-        held_key |= keys.occur_in(text);
         if is_broken {
-            keys.hide(text)
-        } else {
-            keys.hide_in_json(text)
-        };
+            held_key |= keys.occur_in(text);
+            keys.hide(text);
+        }
         held_key
     }
 
     /// Visits what follows `"name":` or `name=` for each name of a key, in text that may be broken anywhere.
     fn each_named_value(&self, text: &mut [u8], mut visit: impl FnMut(&mut [u8])) {
-        for name in self.keys.names {
+        for name in self.names {
             let mut at = 0;
             while let Some(found) = memmem::find(&text[at..], name.as_bytes()) {
                 let is_word = text[..at + found].last().is_none_or(|&b| !b.is_ascii_alphanumeric() && b != b'_');
@@ -181,24 +137,6 @@ impl Dialect {
                     visit(&mut text[at - length..at]);
                 }
             }
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn no_choice_of_key_breaks_the_json_around_it() {
-        let json = r#"{"n":1234567890123,"s":"\n1234567890123\u00e9abcdefgh\\","t":[true,false,null]}"#;
-        for start in 0..json.len() - MIN_SOUGHT {
-            let (mut keys, mut text) = (Keys::default(), json.as_bytes().to_vec());
-            keys.add(&text[start..start + MIN_SOUGHT]);
-            keys.hide_in_json(&mut text);
-            let value: serde_json::Value = serde_json::from_slice(&text).unwrap();
-            assert_eq!(value["n"], 1_234_567_890_123_u64);
-            assert!(!keys.occur_in(value["s"].as_str().unwrap().replace('\\', "").as_bytes()), "{value}");
         }
     }
 }

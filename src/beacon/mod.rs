@@ -2,6 +2,7 @@
 
 mod batch;
 pub mod cors;
+mod declared;
 mod decode;
 pub mod dialect;
 mod document;
@@ -9,6 +10,7 @@ mod fields;
 pub mod identity;
 mod inflate;
 mod keys;
+pub mod mask;
 mod params;
 mod paths;
 mod payload;
@@ -18,8 +20,11 @@ mod properties;
 mod scan;
 
 pub use batch::{Batch, Event};
-pub use decode::{Decoded, Input, Limits, StandIn, params_only};
-pub use fields::{Field, Fields};
-pub use inflate::likely_size;
+pub use declared::Declared;
+pub use decode::{Decoded, Decoder, Exposed, Input, Limits, StandIn, params_only};
+pub use document::List;
+pub use fields::{Field, Fields, paths_of};
+pub use inflate::{Gunzip, likely_size};
 pub use keys::{HIDDEN, Keys};
+pub use paths::{Edit, Paths};
 pub use scan::{code_unit, plain_length};

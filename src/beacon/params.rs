@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Batch, Keys};
+use super::Batch;
+use super::declared::Charset;
 use crate::record::json;
 use crate::request::{Refusal, form, percent};
 
@@ -30,9 +31,10 @@ impl Params {
         &mut self,
         form: &'a [u8],
         payload_names: &[&str],
+        charset: Option<Charset>,
         mut take_key: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<Remainder<'a>, Refusal> {
-        let is_payload = |name: &[u8]| payload_names.iter().any(|known| known.as_bytes() == name);
+        let is_payload = |name: &[u8]| form::is_any(name, payload_names);
         let (mut payload, mut bad_name) = (None, None);
         for (name, value) in form::fields(form) {
             if payload.is_none() && is_payload(name) {
@@ -40,7 +42,7 @@ impl Params {
             } else if self.pairs.len() == MAX_FIELDS {
                 return Err(Refusal::TooManyFields);
             } else if !take_key(name, value) {
-                match (self.add(name), self.add(value)) {
+                match (self.add(name, charset), self.add(value, charset)) {
                     (Some(name), Some(value)) => self.pairs.push((name, value)),
                     _ => bad_name = bad_name.or(Some(&name[..name.len().min(64)])),
                 }
@@ -53,14 +55,13 @@ impl Params {
         Ok(Remainder { payload, fault })
     }
 
-    pub fn hide(&mut self, keys: &Keys) {
-        keys.hide(&mut self.text);
-    }
-
-    fn add(&mut self, encoded: &[u8]) -> Option<Range<usize>> {
+    fn add(&mut self, encoded: &[u8], charset: Option<Charset>) -> Option<Range<usize>> {
         let start = self.text.len();
         self.text.reserve(encoded.len().max(if start == 0 { 128 } else { 0 }));
         percent::decode_into(encoded, &mut self.text);
+        if let Some(text) = charset.and_then(|charset| charset.decode(&self.text[start..])) {
+            self.text.splice(start.., text);
+        }
         str::from_utf8(&self.text[start..]).ok().map(|_| start..self.text.len())
     }
 

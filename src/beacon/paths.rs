@@ -1,4 +1,4 @@
-//! Finds and removes members of an object that the scanner has already validated and compacted.
+//! Finds and edits members of an object that the scanner has already validated and compacted.
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -26,6 +26,14 @@ pub struct Member {
     pub value: Range<usize>,
 }
 
+/// What becomes of a member.
+pub enum Edit {
+    Keep,
+    Remove,
+    /// Its new value, as JSON.
+    Replace(Vec<u8>),
+}
+
 impl Paths {
     pub fn len(&self) -> usize {
         self.count
@@ -44,6 +52,11 @@ impl Paths {
         *end.number.get_or_insert(self.count - 1)
     }
 
+    /// Adds a member that has this very name, and then the path that its dots make of it.
+    pub fn add_dotted(&mut self, path: &str) -> impl Iterator<Item = usize> + use<> {
+        [Some(self.add([path])), path.contains('.').then(|| self.add(path.split('.')))].into_iter().flatten()
+    }
+
     /// Visits each member of the object at `place` that a path leads to, with that path's number.
     pub fn find(&self, json: &[u8], place: &Range<usize>, mut visit: impl FnMut(usize, Member)) {
         if !place.is_empty() && self.count > 0 {
@@ -51,22 +64,31 @@ impl Paths {
         }
     }
 
-    /// Shrinks the object at `place` by the members that `take` returns true for, given their value.
-    pub fn remove(&self, json: &mut [u8], place: &mut Range<usize>, mut take: impl FnMut(&[u8]) -> bool) {
-        let (mut rest, mut copied) = (Vec::new(), place.start);
-        self.find(json, place, |_, Member { start, value }| {
-            if take(&json[value.clone()]) {
-                rest.extend_from_slice(&json[copied..start]);
+    /// Edits the members of the object at `place`, given their values, and leaves all its other bytes alone.
+    /// An object that grows moves to the end of `json`. No path may lead into the member of another.
+    pub fn edit(&self, json: &mut Vec<u8>, place: &mut Range<usize>, mut edit: impl FnMut(&[u8]) -> Edit) {
+        let (mut edited, mut copied) = (Vec::new(), place.start);
+        self.find(json, place, |_, Member { start, value }| match edit(&json[value.clone()]) {
+            Edit::Keep => {}
+            Edit::Remove => {
+                edited.extend_from_slice(&json[copied..start]);
                 // One of the commas beside it goes with it.
                 let is_last = json[value.end] != b',';
-                rest.pop_if(|before| is_last && *before == b',');
+                edited.pop_if(|before| is_last && *before == b',');
                 copied = value.end + usize::from(!is_last);
+            }
+            Edit::Replace(new) => {
+                edited.extend_from_slice(&json[copied..value.start]);
+                edited.extend_from_slice(&new);
+                copied = value.end;
             }
         });
         if copied > place.start {
-            rest.extend_from_slice(&json[copied..place.end]);
-            place.end = place.start + rest.len();
-            json[place.clone()].copy_from_slice(&rest);
+            edited.extend_from_slice(&json[copied..place.end]);
+            let start = if edited.len() > place.len() { json.len() } else { place.start };
+            *place = start..start + edited.len();
+            json.resize(json.len().max(place.end), 0);
+            json[place.clone()].copy_from_slice(&edited);
         }
     }
 }
@@ -141,5 +163,22 @@ mod tests {
         assert_eq!(numbers, [0, 1, 2, 3, 4, 5, 2]);
         paths.find(json, &(0..json.len()), |number, member| found.push((number, text(&json[member.value]))));
         assert_eq!(found, [(1, Some("inner".into())), (2, Some("1.10".into())), (0, Some("café".into())), (4, None)]);
+    }
+
+    #[test]
+    fn an_edit_changes_no_other_byte() {
+        let mut paths = Paths::default();
+        paths.add_dotted("a.b").for_each(drop);
+        let removed: fn() -> Edit = || Edit::Remove;
+        for (before, edit, after) in [
+            (r#"{"a":{"b":1,"c":1.10},"b":2}"#, removed, r#"{"a":{"c":1.10},"b":2}"#),
+            (r#"{"a":{"c":"\u00e9","b":[1]},"a.b":2}"#, removed, r#"{"a":{"c":"\u00e9"}}"#),
+            (r#"{"a":{"b":1,"b":2}}"#, removed, r#"{"a":{}}"#),
+            (r#"{"a":{"b":1},"n":1e2}"#, || Edit::Replace(b"\"longer\"".into()), r#"{"a":{"b":"longer"},"n":1e2}"#),
+        ] {
+            let (mut json, mut place) = (format!("{before}{{}}").into_bytes(), 0..before.len());
+            paths.edit(&mut json, &mut place, |_| edit());
+            assert_eq!((&json[place], &json[before.len()..][..2]), (after.as_bytes(), &b"{}"[..]));
+        }
     }
 }

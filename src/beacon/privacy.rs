@@ -1,6 +1,6 @@
 //! `[privacy]`: what may be recorded of a client, and from which sites.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::IpAddr;
 
 use hmac::{Hmac, KeyInit, Mac};
 use hyper::HeaderMap;
@@ -10,26 +10,17 @@ use serde::Deserialize;
 use sha2::Sha256;
 use uuid::Uuid;
 
-use crate::record::json;
+use super::mask::Mask;
 use crate::request::cookies;
 use crate::units::{self, Invalid};
 
 const SP_ANONYMOUS: HeaderName = HeaderName::from_static("sp-anonymous");
 const SEC_GPC: HeaderName = HeaderName::from_static("sec-gpc");
 
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Address {
-    #[default]
-    Full,
-    Truncate,
-    Omit,
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    ip: Address,
+    ip: Mask,
     opt_out_cookie: Option<String>,
     respect_gpc: bool,
     respect_dnt: bool,
@@ -38,9 +29,9 @@ pub struct Settings {
     #[serde(deserialize_with = "units::one_or_list")]
     allowed_origins: Vec<String>,
     #[serde(deserialize_with = "units::one_or_list")]
-    record_headers: Vec<String>,
+    pub record_headers: Vec<String>,
     #[serde(deserialize_with = "units::one_or_list")]
-    record_cookies: Vec<String>,
+    pub record_cookies: Vec<String>,
 }
 
 /// How much a client lets be recorded.
@@ -100,15 +91,8 @@ impl Settings {
         }
     }
 
-    /// The address as it may be recorded.
-    pub fn address(&self, address: IpAddr, consent: Consent) -> Option<IpAddr> {
-        (consent == Consent::Full).then_some(())?;
-        match (self.ip, address) {
-            (Address::Full, _) => Some(address),
-            (Address::Truncate, IpAddr::V4(address)) => Some(Ipv4Addr::from_bits(address.to_bits() >> 8 << 8).into()),
-            (Address::Truncate, IpAddr::V6(address)) => Some(Ipv6Addr::from_bits(address.to_bits() >> 80 << 80).into()),
-            (Address::Omit, _) => None,
-        }
+    pub fn mask(&self, consent: Consent) -> Mask {
+        if consent == Consent::Full { self.ip } else { Mask::Omit }
     }
 
     /// An id that every gateway with the secret gives this browser until midnight UTC, and that no one can trace back.
@@ -123,7 +107,8 @@ impl Settings {
         if self.allowed_origins.is_empty() {
             return true;
         }
-        let Some(page) = headers.get(header::ORIGIN).or_else(|| headers.get(header::REFERER)) else { return true };
+        let named = |name: HeaderName| headers.get(name).filter(|value| !value.is_empty());
+        let Some(page) = named(header::ORIGIN).or_else(|| named(header::REFERER)) else { return true };
         let page = String::from_utf8_lossy(page.as_bytes()).to_ascii_lowercase();
         let origin = page.match_indices(['/', '?', '#']).nth(2).map_or(&*page, |(end, _)| &page[..end]);
         self.allowed_origins.iter().any(|allowed| match allowed.split_once('*') {
@@ -131,28 +116,6 @@ impl Settings {
             None => origin == allowed,
         })
     }
-
-    /// The record's `headers` and `cookies`, as JSON objects or empty.
-    pub fn extras(&self, headers: &HeaderMap, consent: Consent) -> [Vec<u8>; 2] {
-        if consent != Consent::Full {
-            return Default::default();
-        }
-        let cookie =
-            |wanted: &str| cookies::all(headers).find(|(name, _)| *name == wanted.as_bytes()).map(|(_, value)| value);
-        [object(&self.record_headers, |name| Some(headers.get(name)?.as_bytes())), object(&self.record_cookies, cookie)]
-    }
-}
-
-fn object<'a>(names: &[String], value_of: impl Fn(&str) -> Option<&'a [u8]>) -> Vec<u8> {
-    let mut out = Vec::new();
-    for (name, value) in names.iter().filter_map(|name| Some((name, value_of(name)?))) {
-        out.push(if out.is_empty() { b'{' } else { b',' });
-        json::string(&mut out, name.as_bytes());
-        out.push(b':');
-        json::string(&mut out, value);
-    }
-    out.extend((!out.is_empty()).then_some(b'}'));
-    out
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use flate2::Compression;
-use flate2::write::{GzEncoder, ZlibEncoder};
+use flate2::write::{DeflateEncoder, GzEncoder, ZlibEncoder};
 use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -14,6 +14,8 @@ use crate::record::{Envelope, Frame};
 use crate::request::percent;
 
 const LIMITS: Limits = Limits { max_inflated: 1 << 20, max_events: 100, max_depth: 20 };
+
+const BOUNDARY: &str = "boundary-7";
 
 fn config() -> ProptestConfig {
     ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
@@ -51,18 +53,33 @@ fn encode(events: &[Value], [shape, layout, wrapping, compression]: [u8; 4]) -> 
     };
     let text = if layout % 2 == 0 { text } else { format!("\u{feff}{text}") };
     let encoded = percent_encode(text.as_bytes(), NON_ALPHANUMERIC).to_string();
-    let body = match wrapping % 5 {
+    let body = match wrapping % 7 {
         0 => text,
         1 => encoded,
         2 => encoded.replace("%20", "+"),
         3 => format!("d={encoded}"),
+        4 => format!("r=1&amp;d={encoded}"),
+        5 => format!("--{BOUNDARY}\r\nContent-Disposition: form-data; name=\"d\"\r\n\r\n{text}\r\n--{BOUNDARY}--"),
         _ => format!("r=1&list={}&s=2", encoded.replace("%20", "+")),
     }
     .into_bytes();
-    match compression % 4 {
+    match compression % 9 {
         0 => body,
         1 => gzip(&body),
         2 => body.chunks(body.len() / 2 + 1).flat_map(gzip).collect(),
+        3 => gzip(&gzip(&body)),
+        4 => [gzip(&body), b"\0\0\r\n".into()].concat(),
+        5 => zstd::encode_all(&body[..], 1).unwrap(),
+        6 => [
+            &b"\xff\xfe"[..],
+            &String::from_utf8(body).unwrap().encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+        ]
+        .concat(),
+        7 => {
+            let mut encoder = DeflateEncoder::new(Vec::new(), Compression::fast());
+            encoder.write_all(&body).unwrap();
+            encoder.finish().unwrap()
+        }
         _ => {
             let mut encoder = ZlibEncoder::new(Vec::new(), Compression::fast());
             encoder.write_all(&body).unwrap();
@@ -73,8 +90,11 @@ fn encode(events: &[Value], [shape, layout, wrapping, compression]: [u8; 4]) -> 
 
 /// The records of a request whose every header holds `header`, or `None` if it is refused.
 fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let batch =
-        dialect::NATIVE.decode(Input { query, body, deflate: true }, LIMITS, &mut Keys::default(), &Keys::default());
+    let media_type = format!("multipart/form-data; boundary={BOUNDARY}; charset=utf-16");
+    let is_utf_16 = body.starts_with(b"\xff\xfe");
+    let media_type = if is_utf_16 { &media_type } else { media_type.trim_end_matches("; charset=utf-16") };
+    let declared = Declared { media_type: media_type.as_bytes(), codings: b"deflate" };
+    let batch = Decoder::new(dialect::NATIVE, LIMITS).decode(Input { query, body, declared }, &mut Keys::default());
     let batch = batch.ok()?.batch;
     let mut frame = Frame::default();
     frame.set(&Envelope {
@@ -136,6 +156,16 @@ proptest! {
     #[test]
     fn any_events_in_any_encoding_come_out_equal(events in prop::collection::vec(object(value()), 1..5), form: [u8; 4]) {
         prop_assert_eq!(events_of(b"", &encode(&events, form)), events);
+    }
+
+    #[test]
+    fn a_damaged_line_costs_no_other(events in prop::collection::vec(object(value()), 3), cut: usize) {
+        let [first, second, third] = [0, 1, 2].map(|index| events[index].to_string().into_bytes());
+        let body = [&first[..], &second[..1 + cut % (second.len() - 1)], &third].join(&b'\n');
+        let found = events_of(b"", &body);
+        // The lines after a `[` are taken for its list.
+        let expected = [events[0].clone(), Value::Null, events[2].clone()];
+        prop_assert_eq!(&found[..], &expected[..if second[..1 + cut % (second.len() - 1)].ends_with(b"[") { 2 } else { 3 }]);
     }
 
     #[test]

@@ -20,6 +20,16 @@ impl From<Refusal> for Failure {
     }
 }
 
+impl Failure {
+    /// What is wrong with input that cannot be decoded. A refusal is passed on.
+    pub fn detail(self) -> Result<String, Refusal> {
+        match self {
+            Self::Undecodable(_, detail) => Ok(detail),
+            Self::Refused(refusal) => Err(refusal),
+        }
+    }
+}
+
 /// Why a scan stopped. Small, because every step returns one.
 #[derive(Clone, Copy)]
 pub enum Stop {
@@ -27,10 +37,17 @@ pub enum Stop {
     Refused(Refusal),
 }
 
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+/// It does not check that strings are UTF-8.
+#[derive(Clone, Copy)]
 pub struct Scanner<'a> {
-    /// Valid UTF-8.
     source: &'a [u8],
-    at: usize,
+    pub at: usize,
     /// The start of the stretch that has been scanned but not yet copied.
     uncopied: usize,
     max_depth: usize,
@@ -92,6 +109,28 @@ impl<'a> Scanner<'a> {
         self.value(depth, out)?;
         self.replace(self.at, b"", out);
         Ok((start..out.len(), &self.source[source_start..self.at]))
+    }
+
+    /// The source from `start` to here.
+    pub fn since(&self, start: usize) -> &'a [u8] {
+        &self.source[start..self.at]
+    }
+
+    /// Passes over an object that is not valid, if its braces and quotes are paired. Returns its source.
+    pub fn skip_object(&mut self) -> Option<&'a [u8]> {
+        self.peek().filter(|&first| first == b'{')?;
+        let (start, mut depth, mut is_in_string) = (self.at, 0_usize, false);
+        while depth > 0 || self.at == start {
+            match (self.source.get(self.at)?, is_in_string) {
+                (b'\\', true) => self.at += 1,
+                (b'"', _) => is_in_string = !is_in_string,
+                (b'{', false) => depth += 1,
+                (b'}', false) => depth -= 1,
+                _ => {}
+            }
+            self.at += 1;
+        }
+        Some(self.since(start))
     }
 
     /// Zero at the end, which is valid nowhere.

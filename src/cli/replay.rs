@@ -5,12 +5,12 @@ use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use flate2::bufread::MultiGzDecoder;
 use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
+use crate::beacon::Gunzip;
 use crate::config::{Config, Source};
 use crate::journal::{Entry, Subscription};
 use crate::record::parts::Joiner;
@@ -140,7 +140,7 @@ impl Replay<'_> {
             if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut reader = BufReader::with_capacity(MIB, self.progress.wrap_read(file.take(size.unwrap_or(u64::MAX))));
         let is_gzip = reader.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-        Ok(if is_gzip { Box::new(BufReader::new(MultiGzDecoder::new(reader))) } else { Box::new(reader) })
+        Ok(if is_gzip { Box::new(BufReader::new(Gunzip::new(reader))) } else { Box::new(reader) })
     }
 
     /// The outer error is the sink's, the inner one the line's.

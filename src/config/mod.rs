@@ -101,7 +101,12 @@ impl Config {
         let build =
             |(route, key): (RouteSettings, &String)| route.build(key, &pools, &mut program).map_err(|e| e.under(key));
         let routes: Vec<Route> = route.into_iter().zip(&keys).map(build).collect::<Result<_, _>>()?;
-        for (route, key) in routes.iter().zip(&keys) {
+        for (index, (route, key)) in routes.iter().zip(&keys).enumerate() {
+            if let Some(first) = routes[..index].iter().position(|first| route.takes_events() && first.shadows(route)) {
+                return Err(
+                    Invalid::new(key, format!("can never be reached: {} gets all its requests", keys[first])).into()
+                );
+            }
             route.check_variables(&program).map_err(|invalid| invalid.under(key))?;
         }
         program.check_modules()?;

@@ -3,13 +3,14 @@
 use hyper::{Method, StatusCode};
 use serde::{Deserialize, Deserializer};
 
-use super::{Defaults, Surroundings, Visit};
-use crate::beacon::dialect::{self, Dialect};
+use super::{Defaults, Surroundings, Visit, redirect};
+use crate::beacon::dialect::{self, Dialect, Purpose};
 use crate::beacon::{Keys, identity};
 use crate::intake::Rules;
+use crate::request::{HostName, Refusal};
 use crate::units::{self, Invalid};
 
-pub const DEFAULTS: Defaults = Defaults {
+const DEFAULTS: Defaults = Defaults {
     methods: &["GET", "POST"],
     always_methods: &["OPTIONS"],
     identity: identity::Mode::Set,
@@ -21,6 +22,8 @@ pub struct Settings {
     dialect: Option<String>,
     #[serde(default, deserialize_with = "some_list")]
     write_keys: Option<Vec<String>>,
+    #[serde(default, deserialize_with = "units::one_or_list")]
+    redirect_hosts: Vec<HostName>,
     #[serde(flatten)]
     intake: toml::Table,
 }
@@ -31,21 +34,44 @@ fn some_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<St
 
 pub struct Beacon {
     pub rules: Rules,
+    redirect_hosts: Vec<HostName>,
 }
 
 impl Beacon {
-    pub fn new(settings: Settings, route: &Surroundings) -> Result<Self, Invalid> {
+    pub fn new(settings: Settings, route: &Surroundings) -> Result<(Self, Defaults), Invalid> {
         let dialect = settings.dialect.as_deref().map_or(Ok(dialect::NATIVE), find_dialect)?;
         let mut rules = Rules::new(units::read(settings.intake)?, dialect)?;
         rules.prefix = route.prefix.map(|prefix| prefix.strip_suffix(b"/").unwrap_or(prefix).into());
         if let Some(keys) = settings.write_keys {
-            Invalid::unless(dialect.has_keys(), "write_keys", "needs a `dialect` whose SDKs send a key")?;
+            Invalid::unless(dialect.keys.exist(), "write_keys", "needs a `dialect` whose SDKs send a key")?;
             Invalid::unless(keys.len() <= Keys::MAX_LISTED, "write_keys", "holds more than 10,000 keys")?;
-            keys.iter().for_each(|key| rules.write_keys.add(key.as_bytes()));
-            let is_usable = !rules.write_keys.is_empty() && keys.iter().all(|key| !key.is_empty());
+            // A key from a file or a secret store often ends in a newline.
+            keys.iter().for_each(|key| rules.write_keys.add(key.trim().as_bytes()));
+            let is_usable = !rules.write_keys.is_empty() && keys.iter().all(|key| !key.trim().is_empty());
             Invalid::unless(is_usable, "write_keys", "needs at least one key, and none that is empty")?;
         }
-        Ok(Self { rules })
+        let has_links = dialect.endpoints.iter().any(|endpoint| matches!(endpoint.purpose, Purpose::Link(_)));
+        Invalid::unless(
+            has_links || settings.redirect_hosts.is_empty(),
+            "redirect_hosts",
+            "needs a `dialect` that has links",
+        )?;
+        Ok((
+            Self { rules, redirect_hosts: settings.redirect_hosts },
+            Defaults { max_body: dialect.max_body, ..DEFAULTS },
+        ))
+    }
+
+    pub fn respond(&self, Visit { request, reply, intake, .. }: Visit) -> Result<(), Refusal> {
+        match intake.purpose() {
+            _ if request.head.method == Method::OPTIONS => reply.status = StatusCode::NO_CONTENT,
+            Some(Purpose::Link(param)) => {
+                let location = redirect::location(request.query(), param, &self.redirect_hosts)?;
+                redirect::send_on(reply, StatusCode::FOUND, location);
+            }
+            _ => intake.answer(request, reply),
+        }
+        Ok(())
     }
 }
 
@@ -53,12 +79,4 @@ fn find_dialect(name: &str) -> Result<&'static Dialect, Invalid> {
     let names = || dialect::ALL.iter().map(|dialect| dialect.name).collect::<Vec<_>>().join(", ");
     let found = dialect::ALL.iter().copied().find(|dialect| dialect.name == name);
     found.ok_or_else(|| Invalid::new("dialect", format!("must be one of {}", names())))
-}
-
-pub fn respond(Visit { request, reply, intake, .. }: Visit) {
-    if request.head.method == Method::OPTIONS {
-        reply.status = StatusCode::NO_CONTENT;
-    } else {
-        intake.answer(request, reply);
-    }
 }

@@ -91,7 +91,10 @@ impl Content {
     /// `keys` are those of the route that not every route has.
     pub fn read(kind: Kind, keys: toml::Table, route: &Surroundings) -> Result<(Self, Defaults), Invalid> {
         Ok(match kind {
-            Kind::Beacon => (Self::Beacon(beacon::Beacon::new(units::read(keys)?, route)?), beacon::DEFAULTS),
+            Kind::Beacon => {
+                let (beacon, defaults) = beacon::Beacon::new(units::read(keys)?, route)?;
+                (Self::Beacon(beacon), defaults)
+            }
             Kind::Gif => (Self::Fixed(fixed::Fixed::gif(units::read(keys)?)), Defaults::PLAIN),
             Kind::Lua => (Self::Fixed(fixed::Fixed::lua(units::read(keys)?, route)?), Defaults::PLAIN),
             Kind::Php => (Self::Php(php::Php::new(units::read(keys)?, route)?), php::DEFAULTS),
@@ -113,7 +116,7 @@ impl Content {
     /// Fills in the reply as far as it is known.
     pub async fn respond(&'static self, visit: Visit<'_>) -> Result<Option<Rest>, Refusal> {
         match self {
-            Self::Beacon(_) => beacon::respond(visit),
+            Self::Beacon(beacon) => beacon.respond(visit)?,
             Self::Fixed(fixed) => fixed.respond(visit.reply)?,
             // Boxed, like all that a pixel never waits for, so that its future stays small.
             Self::Php(php) => return Box::pin(php.respond(visit)).await,

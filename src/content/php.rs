@@ -43,11 +43,8 @@ impl Php {
             Some(Target::Folder) => return Ok(files::redirect_into_folder(request, reply)),
             Some(Target::Nothing) => return Err(Refusal::NotFound),
         };
-        let ids = [
-            ("BEACONGATE_UUID", identity.visitor.as_bytes()),
-            ("BEACONGATE_SSID", identity.session.as_bytes()),
-            ("BEACONGATE_UCID", &identity.user[..]),
-        ];
+        let [visitor, session, user] = identity.ids();
+        let ids = [("BEACONGATE_UUID", visitor), ("BEACONGATE_SSID", session), ("BEACONGATE_UCID", user)];
         let output = self.0.run(&script, request, &ids, reply).await?;
         Ok(output
             .map(|output| stream::unfold(output, async |mut output| Some((output.next().await, output))).boxed_local()))

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::{Defaults, Visit};
 use crate::beacon::{dialect, identity};
 use crate::intake::Rules;
-use crate::request::{HostName, Refusal, form, percent};
+use crate::request::{HostName, Refusal, Reply, form, percent};
 use crate::units::{self, Invalid};
 
 pub const DEFAULTS: Defaults = Defaults { methods: &["GET"], identity: identity::Mode::Set, ..Defaults::PLAIN };
@@ -48,25 +48,29 @@ impl Redirect {
     }
 
     pub fn respond(&self, Visit { request, reply, .. }: Visit) -> Result<(), Refusal> {
-        reply.headers.insert(LOCATION, self.location(request.query())?);
-        reply.status = self.status;
-        reply.set(CACHE_CONTROL, "no-store");
+        send_on(reply, self.status, location(request.query(), &self.param, &self.hosts)?);
         Ok(())
     }
+}
 
-    fn location(&self, query: &[u8]) -> Result<HeaderValue, Refusal> {
-        const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'\\');
-        let target =
-            form::fields(query).find(|(name, _)| *name == self.param.as_bytes()).ok_or(Refusal::BadRedirect)?;
-        let target = percent_encode(percent::decode(target.1).trim_ascii(), UNSAFE).to_string();
-        let (scheme, rest) = target.split_once("://").ok_or(Refusal::BadRedirect)?;
-        let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
-        let (host, port) = authority.split_once(':').unwrap_or((authority, "80"));
-        // Anything but a plain name, such as `good.example@evil.example`, may be read otherwise by a browser.
-        let is_allowed = ["http", "https"].iter().any(|web| web.eq_ignore_ascii_case(scheme))
-            && port.parse::<u16>().is_ok()
-            && HostName::is_plain(host)
-            && self.hosts.iter().any(|allowed| allowed.matches(host.as_bytes()));
-        HeaderValue::try_from(&target).ok().filter(|_| is_allowed).ok_or(Refusal::BadRedirect)
-    }
+pub fn send_on(reply: &mut Reply, status: StatusCode, location: HeaderValue) {
+    reply.headers.insert(LOCATION, location);
+    reply.status = status;
+    reply.set(CACHE_CONTROL, "no-store");
+}
+
+/// The URL in a parameter, if it is on one of the hosts.
+pub fn location(query: &[u8], param: &str, hosts: &[HostName]) -> Result<HeaderValue, Refusal> {
+    const UNSAFE: &AsciiSet = &CONTROLS.add(b' ').add(b'\\');
+    let target = form::fields(query).find(|(name, _)| *name == param.as_bytes()).ok_or(Refusal::BadRedirect)?;
+    let target = percent_encode(percent::decode(target.1).trim_ascii(), UNSAFE).to_string();
+    let (scheme, rest) = target.split_once("://").ok_or(Refusal::BadRedirect)?;
+    let authority = rest.split(['/', '?', '#']).next().unwrap_or_default();
+    let (host, port) = authority.split_once(':').unwrap_or((authority, "80"));
+    // Anything but a plain name, such as `good.example@evil.example`, may be read otherwise by a browser.
+    let is_allowed = ["http", "https"].iter().any(|web| web.eq_ignore_ascii_case(scheme))
+        && port.parse::<u16>().is_ok()
+        && HostName::is_plain(host)
+        && hosts.iter().any(|allowed| allowed.matches(host.as_bytes()));
+    HeaderValue::try_from(&target).ok().filter(|_| is_allowed).ok_or(Refusal::BadRedirect)
 }

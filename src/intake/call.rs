@@ -2,11 +2,11 @@
 //! or log them.
 
 use hyper::Uri;
-use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, HeaderValue};
+use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, COOKIE, HeaderValue};
 
 use super::{Intake, Rules};
-use crate::beacon::dialect::{Endpoint, Question};
-use crate::beacon::{HIDDEN, Keys, StandIn, cors};
+use crate::beacon::dialect::{Endpoint, Purpose, Question};
+use crate::beacon::{HIDDEN, Keys, StandIn};
 use crate::request::{Refusal, Reply, Request, encode_path, form};
 
 pub struct Call {
@@ -34,12 +34,17 @@ impl Intake {
             call.keys.add(&key);
             call.key_in_path = String::from_utf8_lossy(&key).into();
         }
-        if dialect.has_keys() {
+        if dialect.keys.exist() {
             let query =
-                form::without(request.query(), |name, value| dialect.take_key_field(name, value, &mut call.keys));
+                form::without(request.query(), |name, value| dialect.keys.take_field(name, value, &mut call.keys));
             call.hide_in_head(request, query);
         }
-        endpoint.has_events
+        endpoint.purpose != Purpose::Settings
+    }
+
+    /// What the endpoint that the request has reached is for, if it has reached one.
+    pub fn purpose(&self) -> Option<Purpose> {
+        self.call.as_ref().map(|call| call.endpoint.purpose)
     }
 
     /// The dialect's reply.
@@ -49,21 +54,15 @@ impl Intake {
         (endpoint.answer)(&Question { request, batch: &self.batch, key_in_path, prefix }, reply);
     }
 
-    /// Lets a page on another origin read the reply, wherever a script has sent its events since.
-    pub fn allow_origin(&self, request: &Request, reply: &mut Reply) {
-        if self.call.is_some() {
-            cors::allow(&request.head.method, &request.head.headers, reply);
-        }
-    }
-
     /// Words a refusal as the dialect does.
     pub fn refuse(&self, refusal: Refusal, request: &mut Request, reply: &mut Reply) {
         let Some(call) = &self.call else { return };
         call.rules.dialect.refuse(refusal, reply);
-        // Scripts still run after a refusal, and a payload that was not accepted may hold any key.
-        if call.rules.dialect.has_keys() && self.read_by.is_none_or(|rules| !std::ptr::eq(rules, call.rules)) {
+        // Scripts and the tail still see a refused request, and a payload that was not decoded may hold any key.
+        if call.rules.dialect.keys.exist() && self.read_by.is_none_or(|rules| !std::ptr::eq(rules, call.rules)) {
             request.body.replace(Default::default());
-            call.hide_in_head(request, Vec::new());
+            let query = call.endpoint.wrapping.unwrap_or(call.rules.dialect.wrapping).without_payload(request.query());
+            call.hide_in_head(request, query);
         }
     }
 }
@@ -83,14 +82,16 @@ impl Call {
         self.hide_in_head(request, query);
     }
 
-    /// Gives the request this query, and overwrites the keys in it and in the headers.
-    fn hide_in_head(&self, request: &mut Request, mut query: Vec<u8>) {
-        for value in request.head.headers.values_mut().filter(|value| self.keys.occur_in(value.as_bytes())) {
-            let mut text = value.as_bytes().to_vec();
-            self.keys.hide(&mut text);
-            *value = HeaderValue::from_bytes(&text).expect("as valid as it was");
+    /// Gives the request this query, and overwrites the key in the name of the cookie that PostHog's browser SDK sets.
+    fn hide_in_head(&self, request: &mut Request, query: Vec<u8>) {
+        for (_, line) in request.head.headers.iter_mut().filter(|(name, _)| *name == COOKIE) {
+            let mut text = line.as_bytes().to_vec();
+            let cookies = text.split_mut(|&byte| byte == b';').filter(|cookie| cookie.trim_ascii().starts_with(b"ph_"));
+            cookies
+                .filter_map(|cookie| cookie.split_mut(|&byte| byte == b'=').next())
+                .for_each(|name| self.keys.hide(name));
+            *line = HeaderValue::from_bytes(&text).expect("as valid as it was");
         }
-        self.keys.hide(&mut query);
         if !self.key_in_path.is_empty() || query != request.query() {
             let path = encode_path(&request.path).to_string();
             let target = [path.as_bytes(), if query.is_empty() { b"" } else { b"?" }, &query].concat();

@@ -1,6 +1,7 @@
 //! A request's events, from its bytes to their commit: `open`, `read`, any edits by scripts, and `commit`.
 
 mod call;
+mod masking;
 mod reading;
 mod records;
 mod rules;
@@ -19,6 +20,7 @@ pub use store::{Store, Unstored};
 use crate::beacon::Batch;
 use crate::journal::Entries;
 use crate::request::Refusal;
+use crate::variables::Findings;
 use call::Call;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -27,7 +29,7 @@ pub enum State {
     Pending,
     /// A script has yet to let the events pass. A client must not get past it by hanging up.
     AwaitingScript,
-    /// A script has turned the events down.
+    /// A script has turned the events down, or their key is wrong.
     Denied,
     /// Whatever was to be recorded of the request has been, or its client has been told that it could not.
     Committed,
@@ -43,6 +45,7 @@ pub struct Intake {
     pub batch: Batch,
     /// What `batch` was first decoded from, in case a script changes it and then fails.
     input: Bytes,
+    pub findings: Findings,
     /// The most that its records may take.
     record_limit: usize,
     /// What scripts have sent, until it is committed.
@@ -85,6 +88,7 @@ impl Intake {
 
     /// The memory that it takes.
     pub fn size(&self) -> usize {
-        self.batch.size() + self.outbox.capacity()
+        let exposed = self.findings.exposed.as_ref().map_or(0, |exposed| exposed.sent.len() + exposed.text.len());
+        self.batch.size() + self.outbox.capacity() + exposed
     }
 }

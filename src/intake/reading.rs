@@ -6,13 +6,14 @@ use std::sync::LazyLock;
 
 use bytes::Bytes;
 use hyper::Method;
-use hyper::header::CONTENT_ENCODING;
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use tokio::sync::Semaphore;
 
-use super::{Intake, Rules};
+use super::{Intake, Rules, State};
+use crate::beacon::dialect::Purpose;
 use crate::beacon::identity::Identity;
-use crate::beacon::privacy::Consent;
-use crate::beacon::{self, Batch, Decoded, Input, Keys, Limits};
+use crate::beacon::privacy::{self, Consent};
+use crate::beacon::{self, Batch, Declared, Decoded, Decoder, Input, Keys, Limits};
 use crate::request::{Edit, Refusal, Request};
 use crate::units::KIB;
 
@@ -24,54 +25,73 @@ static LARGE_DECODINGS: LazyLock<Semaphore> =
     LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8)));
 
 impl Intake {
-    /// Events that a script has sent on from another route stay as they are, and take this route's topics.
-    /// Returns false if no route has read events yet, or if this one speaks another dialect and must read them again.
-    pub fn take_over(&mut self, rules: &'static Rules, request: &Request) -> bool {
-        let is_alike = |earlier: &Rules| request.body.bytes().is_empty() || earlier.dialect.name == rules.dialect.name;
-        let takes_over = self.read_by.is_some_and(is_alike);
-        if takes_over {
-            self.read_by = Some(rules);
-            self.batch.events.iter_mut().for_each(|event| event.mapped_topic = None);
-            rules.label(&mut self.batch, false);
-        }
-        takes_over
-    }
-
-    /// Decodes the request by the rules that it was last opened with. `is_scripted` says that it may be read again.
+    /// Reads the request's events by the rules that it was last opened with, and checks its keys.
+    /// `is_scripted` says that the request may be read again.
     pub async fn read(
         &mut self,
         request: &mut Request,
         identity: &mut Identity,
+        privacy: &privacy::Settings,
         is_scripted: bool,
     ) -> Result<(), Refusal> {
         request.edit = Edit::None;
         let has_events = !matches!(request.head.method, Method::HEAD | Method::OPTIONS);
         let Some(call) = self.call.as_mut().filter(|_| has_events) else { return Ok(()) };
-        let rules = call.rules;
-        self.record_limit = self.record_limit.max(rules.record_limit(request));
-        let cookie_wins = identity.has_visitor_cookie() && !rules.dialect.is_cookieless;
-        let job = Job { rules, names_visitors: !cookie_wins && identity.consent == Consent::Full };
-        let Decoded { mut batch, stand_in } = match job.run_if_small(request, &mut call.keys) {
-            Some(decoded) => decoded?,
-            None => Box::pin(job.run_off_worker(request, &mut call.keys)).await?,
-        };
-        if rules.dialect.has_keys() {
+        let (rules, purpose) = (call.rules, call.endpoint.purpose);
+        let decoder = rules.decoder(call.endpoint, privacy.mask(identity.consent));
+        let job =
+            Job { rules, decoder, reads_senders: identity.consent == Consent::Full, record_limit: self.record_limit };
+        let Read { decoded: Decoded { batch, stand_in, exposed, .. }, record_limit, is_cookieless } =
+            match job.run_if_small(request, &mut call.keys) {
+                Some(read) => read?,
+                None => Box::pin(job.run_off_worker(request, &mut call.keys)).await?,
+            };
+        if rules.dialect.keys.exist() {
             call.hide_keys(stand_in, request, is_scripted);
             request.edit = Edit::None;
-        }
-        if !call.endpoint.has_events {
-            batch = Batch::default();
-        }
-        if batch.repeated_size() > self.record_limit {
-            return Err(Refusal::RecordsTooLarge);
         }
         if is_scripted && self.read_by.is_none() {
             let body = request.body.bytes();
             self.input = if body.is_empty() { Bytes::copy_from_slice(request.query()) } else { body.clone() };
         }
-        identity.is_named = batch.events.iter().any(|event| event.visitor.is_some());
+        let batch = if purpose == Purpose::Settings { Batch::default() } else { batch };
         self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..batch };
+        (self.record_limit, self.findings.exposed) = (record_limit, exposed);
+        self.accept(rules, identity, is_cookieless)
+    }
+
+    /// Events that a script has sent on from another route stay as they are, and are labelled by this route's rules.
+    /// `None` if no route has read events yet, or if this one speaks another dialect and must read them again.
+    pub fn take_over(
+        &mut self,
+        rules: &'static Rules,
+        request: &Request,
+        identity: &mut Identity,
+    ) -> Option<Result<(), Refusal>> {
+        self.read_by.filter(|earlier| request.body.bytes().is_empty() || earlier.dialect.name == rules.dialect.name)?;
+        self.batch.events.iter_mut().for_each(|event| event.mapped_topic = None);
+        rules.label(&mut self.batch, false);
+        Some(self.accept(rules, identity, false))
+    }
+
+    /// What the events say of their senders counts for more than cookies. Even with a wrong key, the tail shows it.
+    fn accept(&mut self, rules: &'static Rules, identity: &mut Identity, is_cookieless: bool) -> Result<(), Refusal> {
         self.read_by = Some(rules);
+        if is_cookieless {
+            identity.do_without_cookies();
+        }
+        let senders = || self.batch.events.iter().filter_map(|event| event.sender.as_ref());
+        identity.withholds_address = senders().any(|sender| sender.withholds_address);
+        identity.named = senders().find(|sender| !sender.visitor.is_empty()).cloned();
+        if identity.named.is_some() {
+            identity.drop_new_visitor();
+        } else if !rules.dialect.needs_sessions {
+            identity.drop_new_session();
+        }
+        if self.call.as_ref().is_some_and(|call| !call.keys.pass(&rules.write_keys)) {
+            self.set_state(State::Denied);
+            return Err(Refusal::WrongKey);
+        }
         Ok(())
     }
 }
@@ -79,41 +99,60 @@ impl Intake {
 #[derive(Clone, Copy)]
 struct Job {
     rules: &'static Rules,
-    names_visitors: bool,
+    decoder: Decoder,
+    reads_senders: bool,
+    /// From an earlier reading, before a script edited the request.
+    record_limit: usize,
+}
+
+struct Read {
+    decoded: Decoded,
+    record_limit: usize,
+    is_cookieless: bool,
 }
 
 impl Job {
-    fn run(self, input: Input, limits: Limits, keys: &mut Keys) -> Result<Decoded, Refusal> {
-        let mut decoded = self.rules.dialect.decode(input, limits, keys, &self.rules.write_keys)?;
-        self.rules.label(&mut decoded.batch, self.names_visitors);
-        Ok(decoded)
+    fn run(self, input: Input, keys: &mut Keys) -> Result<Read, Refusal> {
+        let mut decoded = self.decoder.decode(input, keys)?;
+        let record_limit = self.record_limit.max(self.rules.record_limit(decoded.size));
+        if decoded.batch.repeated_size() > record_limit {
+            return Err(Refusal::RecordsTooLarge);
+        }
+        let is_cookieless = self.rules.label(&mut decoded.batch, self.reads_senders);
+        Ok(Read { decoded, record_limit, is_cookieless })
     }
 
-    fn run_if_small(self, request: &Request, keys: &mut Keys) -> Option<Result<Decoded, Refusal>> {
-        let (body, limits) = (request.body.bytes(), self.rules.limits);
-        let small = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
-        let input = Input { query: request.query(), body, deflate: says_deflate(request) };
-        let outcome = (beacon::likely_size(body) <= LARGE_BODY).then(|| self.run(input, small, keys))?;
+    fn run_if_small(mut self, request: &Request, keys: &mut Keys) -> Option<Result<Read, Refusal>> {
+        let (body, limits) = (request.body.bytes(), self.decoder.limits);
+        self.decoder.limits = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
+        let input = Input { query: request.query(), body, declared: declared(request) };
+        let outcome = (beacon::likely_size(body) <= LARGE_BODY).then(|| self.run(input, keys))?;
         let is_large = matches!(outcome, Err(Refusal::InflatedTooLarge)) && limits.max_inflated > LARGE_BODY;
         (!is_large).then_some(outcome)
     }
 
-    async fn run_off_worker(self, request: &mut Request, keys: &mut Keys) -> Result<Decoded, Refusal> {
-        let (query, body, deflate) = (request.query().to_vec(), request.body.bytes().clone(), says_deflate(request));
-        let (permit, mut found_keys) = (LARGE_DECODINGS.acquire().await, keys.clone());
+    async fn run_off_worker(self, request: &mut Request, keys: &mut Keys) -> Result<Read, Refusal> {
+        let Declared { media_type, codings } = declared(request);
+        let [query, media_type, codings] = [request.query(), media_type, codings].map(<[u8]>::to_vec);
+        let (body, permit, mut found_keys) =
+            (request.body.bytes().clone(), LARGE_DECODINGS.acquire().await, keys.clone());
         let decoding = tokio::task::spawn_blocking(move || {
-            let decoded = self.run(Input { query: &query, body: &body, deflate }, self.rules.limits, &mut found_keys);
+            let declared = Declared { media_type: &media_type, codings: &codings };
+            let read = self.run(Input { query: &query, body: &body, declared }, &mut found_keys);
             // The permit comes back with the batch, so that batches do not pile up uncounted behind a busy worker.
-            (decoded, found_keys, permit)
+            (read, found_keys, permit)
         });
-        let (decoded, found_keys, _permit) = decoding.await.map_err(|_| Refusal::InternalError)?;
+        let (read, found_keys, _permit) = decoding.await.map_err(|_| Refusal::InternalError)?;
         *keys = found_keys;
-        let decoded = decoded?;
-        request.hold.grow(decoded.batch.size())?;
-        Ok(decoded)
+        let read = read?;
+        request.hold.grow(read.decoded.batch.size())?;
+        Ok(read)
     }
 }
 
-fn says_deflate(request: &Request) -> bool {
-    !request.body.bytes().is_empty() && request.header(CONTENT_ENCODING).eq_ignore_ascii_case(b"deflate")
+fn declared(request: &Request) -> Declared<'_> {
+    if request.body.bytes().is_empty() {
+        return Declared::default();
+    }
+    Declared { media_type: request.header(CONTENT_TYPE), codings: request.header(CONTENT_ENCODING) }
 }

@@ -4,6 +4,7 @@ use std::mem;
 
 use hyper::header::{REFERER, USER_AGENT};
 
+use super::masking::censor_rest;
 use super::verdict::{Case, Verdict, verdict};
 use super::{Intake, State, Store, Unstored};
 use crate::beacon::dialect::NATIVE;
@@ -12,7 +13,7 @@ use crate::journal::{self, Entry};
 use crate::record::{self, Access, Envelope, Fault, Record, Rejection, Topic};
 use crate::request::Refusal;
 use crate::tail::Kind;
-use crate::variables::{Template, View};
+use crate::variables::{Censor, Policy, Template, View};
 
 /// What nginx logs for a client that left.
 const CLIENT_CLOSED: u16 = 499;
@@ -33,6 +34,7 @@ pub struct Ending<'a> {
     /// Absent if only what scripts have sent is to be committed.
     pub recording: Option<&'static Recording>,
     pub view: View<'a>,
+    pub policy: Policy<'a>,
     pub refusal: Option<Refusal>,
     pub script_error: Option<&'a str>,
     pub may_wait: bool,
@@ -67,7 +69,9 @@ impl Intake {
             Verdict::Events | Verdict::Input if self.batch.events.is_empty() => return only_outbox(self),
             Verdict::Events => {}
             Verdict::Input => {
-                let rejection = Rejection::new(Fault::ScriptError, script_error.unwrap_or_default(), &self.input);
+                let mut input = self.input.to_vec();
+                self.call.iter().for_each(|call| call.keys.hide(&mut input));
+                let rejection = Rejection::new(Fault::ScriptError, script_error.unwrap_or_default(), &input);
                 self.batch.events = vec![rejection.into()];
             }
             Verdict::Access => {
@@ -82,10 +86,17 @@ impl Intake {
                 access = Some(Access { status, bytes: view.body_bytes(), duration: view.request.started.elapsed() });
             }
         }
-        if let Some(format) = &recording.format {
-            self.write_lines(format, recording, view).map_err(Unstored::Refused)?;
-        }
-        self.write_records(store, recording, ending, access)
+        self.mask_events(ending.policy.privacy.mask(consent));
+        let findings = mem::take(&mut self.findings);
+        let censor = Censor::new(ending.policy, view.request, view.identity, &findings);
+        censor_rest(&mut self.batch, &censor);
+        let view = View { censor: Some(&censor), ..*view };
+        let lines = recording.format.as_ref().map_or(Ok(()), |format| self.write_lines(format, recording, &view));
+        let written = lines
+            .map_err(Unstored::Refused)
+            .and_then(|()| self.write_records(store, recording, ending, &censor, access));
+        self.findings = findings;
+        written
     }
 
     /// Replaces the accepted events with lines in the outbox.
@@ -94,7 +105,8 @@ impl Intake {
         let (Batch { text, events, .. }, mut is_wanted) = (&mut self.batch, true);
         for event in events.iter_mut().filter(|event| event.rejection.is_none() && !event.is_dropped) {
             if mem::replace(&mut is_wanted, format.is_per_event()) {
-                let key = event.visitor.as_deref().map_or(view.identity.visitor.as_bytes(), str::as_bytes);
+                let view = &View { sender: event.sender.as_deref(), ..*view };
+                let [key, ..] = view.identity.ids_of(view.sender);
                 let topic = event.topic().unwrap_or(&recording.accepted);
                 self.outbox.push(Entry { topic, key, time, payload: &format.render(view, &text[event.json.clone()]) });
             }
@@ -111,15 +123,15 @@ impl Intake {
         store: &Store,
         recording: &Recording,
         ending: &Ending,
+        censor: &Censor,
         access: Option<Access>,
     ) -> Result<(), Unstored> {
         let (view @ View { request, identity, .. }, batch) = (&ending.view, &self.batch);
-        let extras = view.privacy.map(|privacy| privacy.extras(&request.head.headers, identity.consent));
-        let ([headers, cookies], mut frame) = (&extras.unwrap_or_default(), store.frame.borrow_mut());
+        let ([headers, cookies], mut frame) = (&censor.extras(&request.head.headers), store.frame.borrow_mut());
         frame.set(&Envelope {
             request_id: request.id,
             time: request.time,
-            ip: view.address(request.client),
+            ip: censor.settings_mask.address(request.client),
             method: request.head.method.as_str(),
             host: request.host(),
             path: &request.path,
@@ -131,8 +143,8 @@ impl Intake {
             ucid: &identity.user,
             new_visitor: identity.visitor.novelty(),
             new_session: identity.session.novelty(),
-            params: batch.slice(&batch.params),
-            params_repeated: batch.slice(&batch.params_repeated),
+            params: &censor.text(batch.slice(&batch.params)),
+            params_repeated: &censor.text(batch.slice(&batch.params_repeated)),
             headers,
             cookies,
             access,
@@ -168,5 +180,5 @@ impl Intake {
 }
 
 fn key<'a>(view: &View<'a>, record: &Record<'a>) -> &'a [u8] {
-    record.visitor.map_or(view.identity.visitor.as_bytes(), str::as_bytes)
+    view.identity.ids_of(record.sender)[0]
 }

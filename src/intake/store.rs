@@ -1,6 +1,8 @@
 //! A worker's way into the journal, and what counts and shows the records that pass.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::ops::RangeInclusive;
+use std::time::Instant;
 
 use crate::beacon::Batch;
 use crate::journal::{Commit, Entries, Full, Writer};
@@ -18,6 +20,9 @@ const REJECTED: Metric = Metric::new("events_rejected_total", "Records committed
 /// Only a commit above this size may wait for room.
 const MAY_WAIT_ABOVE: usize = 256 * KIB;
 
+/// In seconds.
+const RETRY_AFTER: RangeInclusive<u64> = 5..=600;
+
 pub enum Unstored {
     /// Nothing has changed, and the commit may be tried again once the journal admits so many bytes.
     MustWait(usize),
@@ -29,6 +34,8 @@ pub struct Store {
     pub tap: RefCell<Tap>,
     pub(super) frame: RefCell<Frame>,
     pub(super) opted_out: Tally,
+    /// Since when no commit has found room.
+    full_since: Cell<Option<Instant>>,
     accepted: Tally,
     rejected: Vec<Tally>,
 }
@@ -40,6 +47,7 @@ impl Store {
             tap: RefCell::default(),
             frame: RefCell::default(),
             opted_out: OPTED_OUT.tally(),
+            full_since: Cell::default(),
             accepted: ACCEPTED.tally(),
             rejected: Fault::ALL.iter().map(|fault| REJECTED.labelled("reason", fault.code())).collect(),
         }
@@ -68,9 +76,13 @@ impl Store {
             self.accepted.add(outbox.len());
         }
         match committed {
-            Ok(()) => Ok(()),
+            Ok(()) => {
+                self.full_since.set(None);
+                Ok(())
+            }
             Err(Full::Limit) if may_wait && size > MAY_WAIT_ABOVE => Err(Unstored::MustWait(size)),
             Err(full) => {
+                self.full_since.update(|since| since.or_else(|| Some(Instant::now())));
                 static LOG: Throttle = Throttle::new();
                 let refusal =
                     if matches!(full, Full::Never(_)) { Refusal::CommitTooLarge } else { Refusal::JournalFull };
@@ -80,6 +92,12 @@ impl Store {
                 Err(Unstored::Refused(refusal))
             }
         }
+    }
+
+    /// It grows with the outage, because PostHog's mobile SDKs drop their whole queue at the fourth failure in a row.
+    pub fn retry_after(&self) -> u64 {
+        let outage = self.full_since.get().map_or(0, |since| since.elapsed().as_secs());
+        (4 * outage).clamp(*RETRY_AFTER.start(), *RETRY_AFTER.end())
     }
 
     pub(super) fn count(&self, batch: &Batch) {

@@ -60,7 +60,7 @@ impl Scope<'_> {
 
     pub(super) fn view(&self) -> View<'_> {
         let Self { request, reply, identity, values, .. } = self;
-        View { request, reply, identity, values, streamed: self.streamed, privacy: None }
+        View { streamed: self.streamed, ..View::new(request, reply, identity, values) }
     }
 }
 

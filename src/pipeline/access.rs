@@ -5,6 +5,7 @@ use hyper::header::USER_AGENT;
 use super::exchange::{Exchange, Halt};
 use super::script;
 use super::worker::Worker;
+use crate::beacon::dialect::Purpose;
 use crate::beacon::identity::{Id, Identity, Mode};
 use crate::beacon::privacy::Consent;
 use crate::content::BodyHandling;
@@ -27,7 +28,9 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
             identity.user = earlier.user;
         }
     }
-    if rules.is_some_and(|rules| rules.checks_origin) && !worker.site.privacy.allows_origin(&request.head.headers) {
+    let checks_origin =
+        rules.is_some_and(|rules| rules.checks_origin) && !matches!(intake.purpose(), Some(Purpose::Link(_)));
+    if checks_origin && !worker.site.privacy.allows_origin(&request.head.headers) {
         return Err(Refusal::OriginNotAllowed);
     }
     if request.body.is_unread() || request.body.length() > 0 {
@@ -38,9 +41,10 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
         let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
         Box::pin(request.read_body(limits)).await?;
     }
-    match rules {
-        Some(rules) if !intake.take_over(rules, request) => intake.read(request, identity, route.is_scripted).await?,
-        _ => {}
+    match rules.map(|rules| intake.take_over(rules, request, identity)) {
+        Some(Some(taken)) => taken?,
+        Some(None) => intake.read(request, identity, &worker.site.privacy, route.is_scripted).await?,
+        None => {}
     }
     intake.set_state(route.lua.rewrite.or(route.lua.access).map_or(State::Pending, |_| State::AwaitingScript));
     Ok(())
@@ -49,7 +53,8 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
 pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
     if exchange.request.edit != Edit::None && route.content.rules().is_some() {
-        Box::pin(exchange.intake.read(&mut exchange.request, &mut exchange.identity, true)).await?;
+        let Exchange { worker, request, identity, intake, .. } = exchange;
+        Box::pin(intake.read(request, identity, &worker.site.privacy, true)).await?;
     }
     // As in nginx, a subrequest is not asked again whether it may pass.
     script::run(exchange, route.lua.access.filter(|_| exchange.request.depth == 0)).await?;
@@ -61,11 +66,11 @@ fn identify(worker: &Worker, request: &Request, mode: Mode) -> Identity {
     let (privacy, headers) = (&worker.site.privacy, &request.head.headers);
     let consent = privacy.consent(headers);
     if consent != Consent::Full || mode == Mode::Off {
-        return Identity { consent, ..Identity::default() };
+        return Identity { consent, is_cookieless: privacy.cookieless, ..Identity::default() };
     }
     if !privacy.cookieless {
         return worker.cookies.identify(headers, mode);
     }
     let visitor = privacy.daily_visitor(request.client, request.header(USER_AGENT), request.time);
-    Identity { visitor: visitor.map(Id::derived).unwrap_or_default(), ..Identity::default() }
+    Identity { visitor: visitor.map(Id::derived).unwrap_or_default(), is_cookieless: true, ..Identity::default() }
 }

@@ -2,10 +2,11 @@
 
 use bytes::Bytes;
 use hyper::Method;
-use hyper::header::{ALLOW, CONTENT_LENGTH};
+use hyper::header::{ALLOW, CONTENT_LENGTH, RETRY_AFTER};
 
 use super::exchange::{Exchange, Stage};
 use super::gzip::Gzip;
+use crate::beacon::cors;
 use crate::beacon::identity::Mode;
 use crate::request::Refusal;
 
@@ -55,14 +56,18 @@ fn add_own_headers(exchange: &mut Exchange) {
     if *refusal == Some(Refusal::MethodNotAllowed) {
         reply.headers.insert(ALLOW, worker.site.router.allowed_methods(request));
     }
-    if *refusal != Some(Refusal::OriginNotAllowed) {
-        intake.allow_origin(request, reply);
+    if *refusal == Some(Refusal::JournalFull) {
+        reply.headers.insert(RETRY_AFTER, worker.store.retry_after().into());
+    }
+    // A page that cannot read a refusal takes it for a network error, and retries. With no route, it may be a beacon.
+    if intake.purpose().is_some() || route.is_none() {
+        cors::allow(&request.head.method, &request.head.headers, reply);
     }
     let (None, Some(route), Some(home)) = (refusal, route, home) else { return };
     for (name, value) in &route.headers {
         reply.headers.insert(name, value.clone());
     }
-    if home.identity == Mode::Set && !worker.site.privacy.cookieless && request.head.method != Method::OPTIONS {
-        worker.cookies.set(identity, request.time, &mut reply.headers);
+    if home.identity == Mode::Set && request.head.method != Method::OPTIONS {
+        worker.cookies.set(identity, request, &mut reply.headers);
     }
 }

@@ -71,7 +71,8 @@ fn try_commit(exchange: &mut Exchange, extent: Extent, may_wait: bool) -> Result
     let recording = home.and_then(|route| route.recording.as_ref());
     let ending = Ending {
         recording: recording.filter(|recording| extent == Extent::All || recording.takes_events),
-        view: View { request, reply, identity, values, streamed: outlet.streamed, privacy: Some(&worker.site.privacy) },
+        view: View { streamed: outlet.streamed, ..View::new(request, reply, identity, values) },
+        policy: worker.site.policy(),
         refusal: exchange.refusal,
         script_error: script.as_ref().and_then(|script| script.error()),
         may_wait,

@@ -4,30 +4,41 @@ use hyper::header::{ORIGIN, USER_AGENT};
 use serde_json::json;
 
 use super::exchange::Exchange;
+use crate::beacon::privacy::Consent;
 use crate::intake::State;
 use crate::tail::Kind;
+use crate::variables::Censor;
+
+const MAX_QUERY: usize = 4096;
 
 pub fn run(exchange: &Exchange) {
-    let Exchange { worker, request, identity, reply, refusal, .. } = exchange;
+    let Exchange { worker, request, identity, reply, refusal, intake, .. } = exchange;
     worker.count(reply.status, *refusal);
     worker.latency.add(request.started.elapsed());
     let (status, error, detail) = match refusal {
         Some(refusal) => (refusal.status(), refusal.label(), refusal.message().trim_end()),
-        None if matches!(exchange.intake.state(), State::AwaitingScript | State::Denied) => {
+        None if matches!(intake.state(), State::AwaitingScript | State::Denied) => {
             (reply.status, "denied", "A script turned it down.")
         }
         None => return,
     };
-    // The query is left out, because it may hold a write key.
+    let censor = Censor::new(worker.site.policy(), request, identity, &intake.findings);
     let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(500)]).into_owned();
+    // Only on a route that takes events is it known where a query has its write key.
+    let is_shown = intake.purpose().is_some() && identity.consent != Consent::OptedOut;
+    let query = is_shown.then(|| censor.raw(request.query())).filter(|query| !query.is_empty());
+    // A visitor that was made for this request is one that nobody can search for.
+    let is_known = is_shown && (identity.named.is_some() || identity.visitor.novelty() == Some(false));
     let summary = json!({
         "status": status.as_u16(),
         "error": error,
         "detail": detail,
-        "ip": worker.site.privacy.address(request.client, identity.consent),
+        "ip": censor.mask.address(request.client),
         "method": request.head.method.as_str(),
         "host": text(request.host()),
         "path": text(&request.path),
+        "query": query.map(|query| String::from_utf8_lossy(&query[..query.len().min(MAX_QUERY)]).into_owned()),
+        "uuid": is_known.then(|| text(identity.ids()[0])),
         "origin": text(request.header(ORIGIN)),
         "ua": text(request.header(USER_AGENT)),
     });

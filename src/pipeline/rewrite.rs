@@ -3,14 +3,14 @@
 use super::exchange::{Exchange, Halt};
 use super::route::Pattern;
 use super::script;
-use crate::variables::View;
+use crate::variables::{Censor, View};
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
     if !route.is_scripted {
         return Ok(());
     }
-    let Exchange { request, reply, identity, values, .. } = exchange;
+    let Exchange { worker, request, reply, identity, values, intake, .. } = exchange;
     if let Pattern::Regex(regex) = &route.pattern
         && let Some(groups) = regex.captures(&request.path)
     {
@@ -20,9 +20,13 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
             }
         }
     }
+    let censor = Censor::new(worker.site.policy(), request, identity, &intake.findings);
     for (name, template) in route.vars.iter() {
-        let value = template.render(&View { request, reply, identity, values, streamed: 0, privacy: None }, b"");
+        let view = View::new(request, reply, identity, values);
+        let value = template.render(&view, b"");
+        let censored = (!censor.is_idle()).then(|| template.render(&View { censor: Some(&censor), ..view }, b""));
         values.assign(name.as_bytes(), Some(value));
+        values.censored.extend(censored.map(|censored| (name.into(), censored)));
     }
     script::run(exchange, route.lua.rewrite).await
 }

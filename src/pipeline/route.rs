@@ -48,6 +48,33 @@ impl Route {
         listed.iter().map(|topic| (if topic == accepted { "topic" } else { "topic_map" }, topic, rejected)).collect()
     }
 
+    /// Whether this route, coming first, gets every request that `later` is for.
+    pub fn shadows(&self, later: &Self) -> bool {
+        let is_within = |all: &[HostName], some: &[HostName]| some.iter().all(|host| all.contains(host));
+        let has_pattern = match (&self.pattern, &later.pattern) {
+            (Pattern::Exact(all), Pattern::Exact(some)) => some.iter().all(|path| all.contains(path)),
+            (Pattern::Regex(first), Pattern::Regex(second)) => first.as_str() == second.as_str(),
+            (Pattern::Named(first), Pattern::Named(second)) => first == second,
+            (Pattern::Prefix(first), Pattern::Prefix(second)) => {
+                first == second
+                    && self
+                        .content
+                        .rules()
+                        .is_none_or(|rules| later.content.rules().is_some_and(|later| rules.claims_all_of(later)))
+            }
+            _ => false,
+        };
+        let has_methods = self.methods.is_empty() || later.methods.iter().all(|method| self.methods.contains(method));
+        has_pattern
+            && has_methods
+            && self.hosts.is_empty() == later.hosts.is_empty()
+            && is_within(&self.hosts, &later.hosts)
+    }
+
+    pub fn takes_events(&self) -> bool {
+        self.content.rules().is_some()
+    }
+
     /// Any route may declare a variable, so this waits until all are read.
     pub fn check_variables(&self, program: &Program) -> Result<(), Invalid> {
         let format = self.recording.iter().flat_map(|recording| &recording.format);

@@ -15,6 +15,7 @@ use crate::lua::{Program, Runtime};
 use crate::metrics::latency::Latency;
 use crate::metrics::{Metric, Tally};
 use crate::request::{Buffers, Proxies, Refusal};
+use crate::variables::Policy;
 
 const REQUESTS: Metric = Metric::new("requests_total", "Requests, by the class of their status.");
 const REFUSED: Metric = Metric::new("requests_refused_total", "Requests that the gateway turned down, by reason.");
@@ -29,6 +30,12 @@ pub struct Site {
     pub send_timeout: Duration,
     pub body_timeout: Duration,
     pub program: Program,
+}
+
+impl Site {
+    pub(super) fn policy(&self) -> Policy<'_> {
+        Policy { privacy: &self.privacy, identity: &self.identity, proxies: &self.proxies }
+    }
 }
 
 pub struct Worker {

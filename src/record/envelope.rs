@@ -68,7 +68,7 @@ impl Rejection {
         size_of::<Self>() + self.fields.capacity()
     }
 
-    pub fn edit_raw(&mut self, edit: impl FnOnce(&mut [u8])) {
+    pub fn edit_raw(&mut self, edit: impl FnOnce(&mut Vec<u8>)) {
         let quoted = self.fields.split_off(self.raw_at);
         let mut raw = BASE64_STANDARD.decode(&quoted[1..quoted.len() - 1]).expect("it was encoded here");
         edit(&mut raw);
@@ -82,12 +82,32 @@ pub enum Content<'a> {
     Rejected(&'a Rejection),
 }
 
+/// What an event says of who sent it. Where an id is empty, the request's stands.
+#[derive(Clone, Default, PartialEq)]
+pub struct Sender {
+    pub visitor: Box<str>,
+    pub session: Box<str>,
+    pub user: Box<str>,
+    pub withholds_address: bool,
+}
+
+impl Sender {
+    /// The request's session goes only with the request's visitor.
+    pub fn takes_session(&self) -> bool {
+        self.visitor.is_empty() && self.session.is_empty()
+    }
+
+    /// The memory that it takes.
+    pub fn size(&self) -> usize {
+        size_of::<Self>() + self.visitor.len() + self.session.len() + self.user.len()
+    }
+}
+
 /// What sets one record apart from the others of its request.
 pub struct Record<'a> {
     pub topic: &'a str,
     pub index: usize,
-    /// The visitor, where the event names its own.
-    pub visitor: Option<&'a str>,
+    pub sender: Option<&'a Sender>,
     pub content: Content<'a>,
     /// JSON objects, or empty.
     pub common: &'a [u8],
@@ -98,11 +118,23 @@ pub struct Record<'a> {
 #[derive(Default)]
 pub struct Frame {
     text: Vec<u8>,
-    /// Where `text` is cut for the index, and around the visitor's fields.
-    cuts: [usize; 3],
-    named_visitor: Vec<u8>,
+    cuts: Cuts,
+    /// What stands between `cuts.ip` and `cuts.rest` in a record whose event has a sender.
+    of_sender: Vec<u8>,
     /// The last millisecond, and its text.
     time: (i64, Vec<u8>),
+}
+
+/// Where in a frame's text each of these starts.
+#[derive(Clone, Copy, Default)]
+struct Cuts {
+    index: usize,
+    ip: usize,
+    method: usize,
+    visitor: usize,
+    session: usize,
+    user: usize,
+    rest: usize,
 }
 
 impl Frame {
@@ -113,7 +145,7 @@ impl Frame {
         out.extend_from_slice(b"\",\"request_id\":\"");
         out.extend_from_slice(envelope.request_id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
         out.extend_from_slice(b"\",\"index\":");
-        self.cuts[0] = out.len();
+        self.cuts.index = out.len();
         out.extend_from_slice(b",\"time\":\"");
         if self.time.0 != envelope.time.as_millisecond() || self.time.1.is_empty() {
             self.time.0 = envelope.time.as_millisecond();
@@ -122,23 +154,27 @@ impl Frame {
         }
         out.extend_from_slice(&self.time.1);
         out.push(b'"');
+        self.cuts.ip = out.len();
         if let Some(ip) = envelope.ip {
             json::name(out, "ip");
             write_address(out, ip);
         }
+        self.cuts.method = out.len();
         json::text_field(out, "method", envelope.method.as_bytes());
         json::text_field(out, "host", envelope.host);
         json::text_field(out, "path", envelope.path);
         json::text_field(out, "dialect", envelope.dialect.as_bytes());
         json::text_field(out, "ua", envelope.ua);
         json::text_field(out, "referer", envelope.referer);
-        self.cuts[1] = out.len();
+        self.cuts.visitor = out.len();
         json::text_field(out, "uuid", envelope.uuid);
         json::raw_field(out, "new_visitor", flag(envelope.new_visitor));
-        self.cuts[2] = out.len();
+        self.cuts.session = out.len();
         json::text_field(out, "ssid", envelope.ssid);
         json::raw_field(out, "new_session", flag(envelope.new_session));
+        self.cuts.user = out.len();
         json::text_field(out, "ucid", envelope.ucid);
+        self.cuts.rest = out.len();
         json::raw_field(out, "params", envelope.params);
         json::raw_field(out, "params_repeated", envelope.params_repeated);
         json::raw_field(out, "headers", envelope.headers);
@@ -152,14 +188,12 @@ impl Frame {
     /// Gives `take` the slices that make up a record.
     #[inline]
     pub fn pieces<T>(&mut self, record: &Record, take: impl FnOnce(&[&[u8]]) -> T) -> T {
-        let [index_at, visitor_at, session_at] = self.cuts;
-        let visitor = match record.visitor {
-            None => &self.text[visitor_at..session_at],
-            Some(visitor) => {
-                self.named_visitor.clear();
-                json::text_field(&mut self.named_visitor, "uuid", visitor.as_bytes());
-                json::raw_field(&mut self.named_visitor, "new_visitor", flag(Some(false)));
-                &self.named_visitor
+        let Cuts { index, ip, rest, .. } = self.cuts;
+        let (before, of_sender, after): (_, &[u8], &[u8]) = match record.sender {
+            None => (&self.text[index..], b"", b""),
+            Some(sender) => {
+                self.write_sender(sender);
+                (&self.text[index..ip], &self.of_sender, &self.text[rest..])
             }
         };
         let label = |name: &'static [u8], json: &[u8]| if json.is_empty() { &[] } else { name };
@@ -170,11 +204,11 @@ impl Frame {
         take(&[
             b"{\"v\":1,\"topic\":\"",
             record.topic.as_bytes(),
-            &self.text[..index_at],
+            &self.text[..index],
             itoa::Buffer::new().format(record.index).as_bytes(),
-            &self.text[index_at..visitor_at],
-            visitor,
-            &self.text[session_at..],
+            before,
+            of_sender,
+            after,
             content_label,
             content,
             label(b",\"common\":", record.common),
@@ -183,6 +217,24 @@ impl Frame {
             record.extra,
             b"}",
         ])
+    }
+
+    /// Whether an id of the event's own is new is not known.
+    fn write_sender(&mut self, sender: &Sender) {
+        let (Cuts { ip, method, visitor, session, user, rest, .. }, out) = (self.cuts, &mut self.of_sender);
+        out.clear();
+        out.extend_from_slice(&self.text[if sender.withholds_address { method } else { ip }..visitor]);
+        for (name, own, takes_requests, requests) in [
+            ("uuid", &sender.visitor, sender.visitor.is_empty(), visitor..session),
+            ("ssid", &sender.session, sender.takes_session(), session..user),
+            ("ucid", &sender.user, sender.user.is_empty(), user..rest),
+        ] {
+            if takes_requests {
+                out.extend_from_slice(&self.text[requests]);
+            } else {
+                json::text_field(out, name, own.as_bytes());
+            }
+        }
     }
 }
 

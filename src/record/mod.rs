@@ -6,38 +6,34 @@ pub mod parts;
 pub mod saved;
 mod topic;
 
-pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection};
+pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender};
 pub use topic::Topic;
 
-/// Why an input went to the rejected topic.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
-    InvalidBase64,
-    InvalidGzip,
-    InvalidJson,
-    InvalidUtf8,
-    NotAnObject,
-    ScriptError,
+macro_rules! faults {
+    ($($variant:ident = $code:literal,)*) => {
+        /// Why an input went to the rejected topic.
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub enum Fault { $($variant),* }
+
+        impl Fault {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            pub fn code(self) -> &'static str {
+                match self { $(Self::$variant => $code),* }
+            }
+        }
+    };
 }
 
-impl Fault {
-    pub const ALL: [Self; 6] = [
-        Self::InvalidBase64,
-        Self::InvalidGzip,
-        Self::InvalidJson,
-        Self::InvalidUtf8,
-        Self::NotAnObject,
-        Self::ScriptError,
-    ];
-
-    pub fn code(self) -> &'static str {
-        match self {
-            Self::InvalidBase64 => "invalid_base64",
-            Self::InvalidGzip => "invalid_gzip",
-            Self::InvalidJson => "invalid_json",
-            Self::InvalidUtf8 => "invalid_utf8",
-            Self::NotAnObject => "not_an_object",
-            Self::ScriptError => "script_error",
-        }
-    }
+faults! {
+    AmbiguousList = "ambiguous_list",
+    InvalidBase64 = "invalid_base64",
+    InvalidGzip = "invalid_gzip",
+    InvalidJson = "invalid_json",
+    InvalidMultipart = "invalid_multipart",
+    InvalidUtf8 = "invalid_utf8",
+    InvalidZstd = "invalid_zstd",
+    NotAnObject = "not_an_object",
+    ScriptError = "script_error",
+    UnsupportedEncoding = "unsupported_encoding",
 }

@@ -14,17 +14,29 @@ pub fn name_and_value(field: &[u8]) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(b'=', field).map_or((field, None), |equals| (&field[..equals], Some(&field[equals + 1..])))
 }
 
+/// Mail programs leave the `&amp;` of a link's HTML as it is, or percent-encode its semicolon.
+fn read(mut field: &[u8]) -> (&[u8], &[u8]) {
+    while let [b'a', b'm', b'p', b';', rest @ ..] | [b'a', b'm', b'p', b'%', b'3', b'B' | b'b', rest @ ..] = field {
+        field = rest;
+    }
+    let (name, value) = name_and_value(field);
+    (name, value.unwrap_or_default())
+}
+
 /// The names and values, still encoded.
 pub fn fields(form: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
-    let fields = split(form).filter(|field| !field.is_empty()).map(name_and_value);
-    fields.map(|(name, value)| (name, value.unwrap_or_default()))
+    split(form).filter(|field| !field.is_empty()).map(read)
+}
+
+pub fn is_any(name: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|known| known.as_bytes() == name)
 }
 
 /// The form as it is, less the fields that `take` returns true for.
 pub fn without(form: &[u8], mut take: impl FnMut(&[u8], &[u8]) -> bool) -> Vec<u8> {
     let is_kept = |field: &&[u8]| {
-        let (name, value) = name_and_value(field);
-        !take(name, value.unwrap_or_default())
+        let (name, value) = read(field);
+        !take(name, value)
     };
     split(form).filter(is_kept).collect::<Vec<_>>().join(&b'&')
 }

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 /// A wildcard is kept as its leading dot.
-#[derive(Deserialize)]
+#[derive(Deserialize, PartialEq)]
 #[serde(try_from = "String")]
 pub struct HostName(String);
 

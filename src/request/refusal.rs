@@ -47,7 +47,7 @@ refusals! {
     TooManyFields = 413, "too_many_fields", "The form holds more than 65,536 fields.";
     NestedTooDeep = 413, "nested_too_deep", "The JSON is nested deeper than max_depth.";
     RecordsTooLarge = 413, "records_too_large",
-        "The records would be larger than max_records, or than records_allowance plus records_ratio times the bytes sent.";
+        "The records would be larger than max_records, or than records_allowance plus records_ratio times the request's inflated size.";
     CommitTooLarge = 413, "commit_too_large", "The records are too large for the journal's memory_limit.";
     UriTooLong = 414, "uri_too_long", "The request line is longer than max_head.";
     HeadTooLarge = 431, "head_too_large", "The request's head is larger than max_head.";

@@ -1,7 +1,7 @@
 //! The variables that every request has.
 
 use std::borrow::Cow;
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::IpAddr;
 
 use hyper::HeaderMap;
 use hyper::header::{self, HeaderName};
@@ -30,9 +30,8 @@ fn seconds<'a>(milliseconds: i64) -> Value<'a> {
     text(format_args!("{}.{:03}", milliseconds / 1000, milliseconds % 1000))
 }
 
-/// An address that may not be recorded is written as all zeros.
 fn shown(view: &View, address: IpAddr) -> IpAddr {
-    view.address(address).unwrap_or(Ipv4Addr::UNSPECIFIED.into())
+    view.censor.map_or(address, |censor| censor.mask.shown(address))
 }
 
 fn head_length(first_line: usize, headers: &HeaderMap) -> u64 {
@@ -91,24 +90,25 @@ fn plain(name: &[u8]) -> Option<Reader> {
         b"hostname" => |_| Some(rustix::system::uname().nodename().to_bytes().to_ascii_lowercase().into()),
         b"pid" => |_| text(std::process::id()),
         b"beacongate_opt_out" => |s| bytes(if s.identity.consent == Consent::OptedOut { "1" } else { "" }),
-        b"beacongate_uuid" => |s| unless_empty(s.identity.visitor.as_bytes()),
-        b"beacongate_ssid" => |s| unless_empty(s.identity.session.as_bytes()),
-        b"beacongate_ucid" => |s| unless_empty(&s.identity.user),
+        b"beacongate_uuid" => |s| unless_empty(s.identity.ids_of(s.sender)[0]),
+        b"beacongate_ssid" => |s| unless_empty(s.identity.ids_of(s.sender)[1]),
+        b"beacongate_ucid" => |s| unless_empty(s.identity.ids_of(s.sender)[2]),
         _ => return None,
     })
 }
 
 fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
     const READERS: [(&[u8], PrefixReader); 5] = [
-        (b"http_", |s, name| {
-            header_value(&s.request.head.headers, name).filter(|_| name != b"cookie" || s.shows_cookies())
-        }),
+        (
+            b"http_",
+            |s, name| if name == b"cookie" { shown_cookies(s) } else { header_value(&s.request.head.headers, name) },
+        ),
         (b"arg_", |s, name| {
             let mut fields = form::split(s.request.query()).map(form::name_and_value);
             bytes(fields.find_map(|(known, value)| value.filter(|_| known.eq_ignore_ascii_case(name)))?)
         }),
         (b"cookie_", |s, name| {
-            let mut all = cookies::as_sent(&s.request.head.headers).filter(|_| s.shows_cookies());
+            let mut all = cookies::as_sent(&s.request.head.headers).filter(|(known, _)| s.shows_cookie(known));
             all.find(|(known, _)| known.eq_ignore_ascii_case(name)).and_then(|(_, value)| bytes(value))
         }),
         (b"sent_http_", |s, name| header_value(&s.reply.headers, name)),
@@ -116,6 +116,16 @@ fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
         (b"upstream_", |_, _| None),
     ];
     READERS.iter().find_map(|(prefix, reader)| Some((*reader, name.strip_prefix(*prefix)?)))
+}
+
+fn shown_cookies<'a>(view: &'a View) -> Value<'a> {
+    let headers = &view.request.head.headers;
+    if cookies::as_sent(headers).all(|(name, _)| view.shows_cookie(name)) {
+        return header_value(headers, b"cookie");
+    }
+    let shown = cookies::as_sent(headers).filter(|(name, _)| view.shows_cookie(name));
+    let pairs = shown.map(|(name, value)| [name, b"=", value].concat());
+    pairs.reduce(|joined, next| [&joined[..], b"; ", &next].concat()).map(Cow::Owned)
 }
 
 fn header_value<'a>(headers: &'a HeaderMap, name: &[u8]) -> Value<'a> {
@@ -126,6 +136,11 @@ fn header_value<'a>(headers: &'a HeaderMap, name: &[u8]) -> Value<'a> {
     let separator: &[u8] = if name == b"cookie" { b"; " } else { b", " };
     let values = headers.iter().filter(|(known, _)| is_named(known)).map(|(_, value)| Cow::from(value.as_bytes()));
     values.reduce(|joined, next| [&joined, separator, &next].concat().into())
+}
+
+/// Whether an address in the variable is the gateway's own, even if a client on the same machine has it too.
+pub fn is_of_server(name: &[u8]) -> bool {
+    matches!(name, b"host" | b"http_host" | b"server_name" | b"server_addr")
 }
 
 /// Names are in lower case.

@@ -194,14 +194,14 @@ fn visitor_field_names_the_visitor_from_the_event_and_then_from_common() {
     assert_eq!(reply.cookie("uuid"), None);
     let records = gateway.records();
     assert_eq!(records.iter().map(|record| record.text("uuid")).collect::<Vec<_>>(), ["own", "shared"]);
-    assert!(records.iter().all(|record| record["new_visitor"] == false), "{records:#?}");
+    assert!(records.iter().all(|record| !record.has("new_visitor")), "{records:#?}");
 }
 
 #[test]
-fn visitor_field_yields_to_the_cookie_and_may_be_absent() {
+fn visitor_field_wins_over_the_cookie_and_may_be_absent() {
     let mut gateway = Config::new().beacon("visitor_field = 'device_id'").start();
     let record = gateway.accept_one(&Request::pixel(r#"{"device_id":"own"}"#).header("Cookie", "uuid=X"));
-    assert_eq!(record["uuid"], "X");
+    assert_eq!(record["uuid"], "own");
 
     let (reply, record) = visit(&mut gateway, &Request::pixel(r#"{"nested":{"device_id":"own"}}"#));
     assert_eq!(record["new_visitor"], true);

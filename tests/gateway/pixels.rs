@@ -80,11 +80,9 @@ fn a_d_that_a_url_limit_cut_short_is_kept_with_its_query() {
 }
 
 #[test]
-fn a_param_in_gbk_is_kept_with_its_query() {
-    let mut gateway = Gateway::start();
-    for query in ["city=%B1%B1%BE%A9", "city=%B1%B1%BE%A9&d=%7B%7D", "d=%7B%22city%22%3A%22%B1%B1%BE%A9%22%7D"] {
-        gateway.accept_one(&Request::get(&format!("/t.gif?{query}"))).assert_rejected("invalid_utf8", query);
-    }
+fn an_event_in_gbk_is_kept_with_its_query() {
+    let query = "r=1&d=%7B%22city%22%3A%22%B1%B1%BE%A9%22%7D";
+    Gateway::start().accept_one(&Request::get(&format!("/t.gif?{query}"))).assert_rejected("invalid_utf8", query);
 }
 
 #[test]

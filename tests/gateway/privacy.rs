@@ -86,7 +86,7 @@ fn only_listed_origins_may_send() {
     ] {
         let reply = gateway.send(&Request::pixel("{}").header(name, value));
         assert_eq!((reply.status == 200, gateway.records().len() == 1), (is_allowed, is_allowed), "{value}");
-        assert_eq!(reply.header("Access-Control-Allow-Origin").is_some(), is_allowed && name == "Origin");
+        assert_eq!(reply.header("Access-Control-Allow-Origin").is_some(), name == "Origin");
     }
     gateway.assert_refusals("origin_not_allowed", 6);
 }

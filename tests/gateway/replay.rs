@@ -203,3 +203,13 @@ fn a_terminal_gets_a_progress_bar_and_a_pipe_only_the_summary() {
     assert!(output.status.success(), "{output:?}");
     assert!(screen.contains('█') && screen.contains(&format!("{0} B/{0} B", input.len())), "{screen}");
 }
+
+#[test]
+fn a_gzipped_file_may_end_in_a_line_end_or_in_zeros() {
+    let padded = |padding: &[u8]| {
+        [gzip(file(&saved()[..2])), padding.into(), gzip(file(&saved()[2..])), padding.into()].concat()
+    };
+    for padding in [&b"\n"[..], &[0; 5000]] {
+        assert_eq!(Replay::run("--sink all 0", &[&padded(padding)]).sent(0), saved());
+    }
+}

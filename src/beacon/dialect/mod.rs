@@ -14,8 +14,9 @@ use bytes::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE};
 use hyper::{HeaderMap, Method};
 
-use super::{Batch, fields};
+use super::{Batch, List, fields};
 use crate::request::{Refusal, Reply, Request};
+use crate::units::MIB;
 
 pub static NATIVE: &Dialect = &native::DIALECT;
 pub static ALL: &[&Dialect] = &[NATIVE, &snowplow::DIALECT, &segment::DIALECT, &posthog::DIALECT, &sensors::DIALECT];
@@ -24,12 +25,13 @@ pub struct Dialect {
     pub name: &'static str,
     /// The first also serves a route that is chosen by `path` or `regex`.
     pub endpoints: &'static [Endpoint],
-    pub(super) wrapping: Wrapping,
+    pub wrapping: Wrapping,
     pub keys: KeyPlaces,
     pub fields: fields::Table,
-    /// The SDK does not count on the collector's cookie. One that comes anyway is from a server's HTTP library,
-    /// which sends the same for all its users.
-    pub is_cookieless: bool,
+    /// The default `max_body`, which lies above what its SDKs send.
+    pub max_body: usize,
+    /// Its clients have no sessions of their own, and get the gateway's.
+    pub needs_sessions: bool,
     /// A refusal as JSON, for SDKs that read one.
     explain: Option<fn(Refusal) -> serde_json::Value>,
 }
@@ -37,29 +39,50 @@ pub struct Dialect {
 pub struct Endpoint {
     /// Below the route's prefix, with no final slash. `*` is a segment that holds a write key. Empty means any path.
     paths: &'static [&'static str],
-    /// False for what an SDK fetches before it sends, such as its settings.
-    pub has_events: bool,
+    pub purpose: Purpose,
+    /// In place of the dialect's.
+    pub wrapping: Option<Wrapping>,
     pub answer: fn(&Question, &mut Reply),
 }
 
-/// Where a request has its events, if not in a body of JSON.
-pub(super) struct Wrapping {
-    /// The fields that hold the payload, in a request with no body and in a form.
-    pub query_fields: &'static [&'static str],
-    pub form_fields: &'static [&'static str],
-    /// A payload that is not JSON is base64, perhaps of compressed JSON.
-    pub is_base64: bool,
-    /// The member that makes an object a batch, in a body and in a query.
-    pub list: Option<&'static str>,
-    pub list_in_query: Option<&'static str>,
-    pub bare_query: BareQuery,
-    /// A parameter that is not UTF-8 has the payload beside it rejected too.
-    pub is_all_or_nothing: bool,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Events,
+    /// It records a click, and sends the browser on to the URL in this parameter.
+    Link(&'static str),
+    /// What an SDK fetches before it sends.
+    Settings,
 }
 
-/// What a request with no body and no payload field is.
+impl Endpoint {
+    const fn events(paths: &'static [&'static str], answer: fn(&Question, &mut Reply)) -> Self {
+        Self { paths, purpose: Purpose::Events, wrapping: None, answer }
+    }
+
+    const fn settings(paths: &'static [&'static str], answer: fn(&Question, &mut Reply)) -> Self {
+        Self { purpose: Purpose::Settings, ..Self::events(paths, answer) }
+    }
+}
+
+/// Enough for any SDK's batch but PostHog's.
+const SDK_MAX_BODY: usize = 8 * MIB;
+
+/// Where a request has its events, if not in a body of JSON.
+#[derive(Clone, Copy)]
+pub struct Wrapping {
+    /// The fields that hold the payload, in a request with no body and in a form.
+    pub(super) query_fields: &'static [&'static str],
+    pub(super) form_fields: &'static [&'static str],
+    /// A payload that is not JSON is base64, perhaps of compressed JSON.
+    pub(super) is_base64: bool,
+    pub list: Option<List>,
+    pub(super) has_list_in_query: bool,
+    pub(super) fieldless: Fieldless,
+}
+
+/// What a query or a form with no payload field is.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum BareQuery {
+pub(super) enum Fieldless {
     /// One record with `params`, and no event.
     Visit,
     /// One event, whose members are the parameters.
@@ -73,13 +96,16 @@ impl Wrapping {
         form_fields: &[],
         is_base64: false,
         list: None,
-        list_in_query: None,
-        bare_query: BareQuery::Invalid,
-        is_all_or_nothing: false,
+        has_list_in_query: true,
+        fieldless: Fieldless::Invalid,
     };
 
-    const fn base64_in(fields: &'static [&'static str], list: Option<&'static str>) -> Self {
-        Self { query_fields: fields, form_fields: fields, is_base64: true, list, list_in_query: list, ..Self::JSON }
+    const fn listed_in(self, name: &'static str) -> Self {
+        Self { list: Some(List { name, may_be_own: false }), ..self }
+    }
+
+    const fn base64_in(fields: &'static [&'static str]) -> Self {
+        Self { query_fields: fields, form_fields: fields, is_base64: true, ..Self::JSON }
     }
 }
 
@@ -109,10 +135,6 @@ pub struct Question<'a> {
 }
 
 impl Dialect {
-    pub fn has_keys(&self) -> bool {
-        !self.keys.names.is_empty()
-    }
-
     /// The endpoint at a path below the route's prefix, and the place of the key in that path if it has one.
     pub fn endpoint(&self, path: &[u8]) -> Option<(&'static Endpoint, Option<Range<usize>>)> {
         let path = path.strip_suffix(b"/").unwrap_or(path);

@@ -1,20 +1,23 @@
 //! The gateway's own protocol: a pixel with its event in `d`, or a batch by POST.
 
-use super::{BareQuery, Dialect, Endpoint, KeyPlaces, Wrapping};
+use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Wrapping};
+use crate::beacon::List;
+use crate::units::MIB;
 
 pub static DIALECT: Dialect = Dialect {
     name: "native",
-    endpoints: &[Endpoint { paths: &[], has_events: true, answer: |_, reply| reply.set_gif() }],
+    endpoints: &[Endpoint::events(&[], |_, reply| reply.set_gif())],
     wrapping: Wrapping {
         query_fields: &["d"],
         form_fields: &["d", "list"],
-        list: Some("list"),
-        bare_query: BareQuery::Visit,
-        is_all_or_nothing: true,
-        ..Wrapping::JSON
+        is_base64: false,
+        list: Some(List { name: "list", may_be_own: true }),
+        has_list_in_query: false,
+        fieldless: Fieldless::Visit,
     },
     keys: KeyPlaces::NONE,
     fields: &[],
-    is_cookieless: false,
+    max_body: MIB,
+    needs_sessions: true,
     explain: None,
 };

@@ -3,35 +3,51 @@
 use serde_json::{Map, json};
 
 use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_body, set_json};
-use crate::beacon::Field;
+use crate::beacon::fields::Place::{At, By};
+use crate::beacon::fields::{Field, Text};
 use crate::beacon::paths::{self, Paths};
 use crate::request::{Reply, authorization};
+use crate::units::MIB;
 
 pub static DIALECT: Dialect = Dialect {
     name: "posthog",
     endpoints: &[
-        Endpoint {
-            paths: &["/e", "/i/v0/e", "/batch", "/capture"],
-            has_events: true,
-            answer: |_, reply| set_json(reply, r#"{"status":1}"#),
-        },
-        Endpoint { paths: &["/i/v1/analytics/events", "/i/v1/ai/events"], has_events: true, answer: verdicts },
+        Endpoint::events(&["/e", "/i/v0/e", "/batch", "/capture"], |_, reply| set_json(reply, r#"{"status":1}"#)),
+        Endpoint::events(&["/i/v1/analytics/events", "/i/v1/ai/events"], verdicts),
         // Older browser SDKs take their config from the reply about flags.
-        Endpoint {
-            paths: &["/flags", "/decide", "/array/*/config"],
-            has_events: false,
-            answer: |_, reply| set_json(reply, CONFIG),
-        },
-        Endpoint { paths: &["/array/*/config.js"], has_events: false, answer: config_script },
+        Endpoint::settings(&["/flags", "/decide", "/array/*/config"], |_, reply| set_json(reply, CONFIG)),
+        Endpoint::settings(&["/array/*/config.js"], config_script),
     ],
-    wrapping: Wrapping::base64_in(&["data"], Some("batch")),
+    wrapping: Wrapping::base64_in(&["data"]).listed_in("batch"),
     keys: KeyPlaces {
         names: &["api_key", "token", "$token"],
         last_resort: Some("properties.token"),
         header: Some(authorization::bearer_token),
     },
-    fields: &[(Field::Visitor, &["distinct_id", "properties.distinct_id"])],
-    is_cookieless: true,
+    fields: &[
+        (
+            Field::Visitor,
+            &[
+                At("properties.$device_id"),
+                At("properties.$anon_distinct_id"),
+                At("distinct_id"),
+                At("properties.distinct_id"),
+            ],
+        ),
+        (Field::Session, &[At("properties.$session_id"), At("session_id")]),
+        (
+            Field::User,
+            &[
+                At("properties.$user_id"),
+                By(&["distinct_id", "properties.distinct_id", "properties.$is_identified", "event"], once_identified),
+            ],
+        ),
+        (Field::Cookieless, &[At("properties.$cookieless_mode")]),
+        (Field::Address, &[At("properties.$ip")]),
+    ],
+    // The Python SDK closes a batch once it has passed 5 MiB, and one event may have 10 MiB.
+    max_body: 20 * MIB,
+    needs_sessions: false,
     explain: Some(|refusal| json!({"error": refusal.label(), "error_description": refusal.message().trim_end()})),
 };
 
@@ -41,6 +57,11 @@ const CONFIG: &str = concat!(
     r#""surveys":false,"heatmaps":false,"siteApps":[],"hasFeatureFlags":false,"flags":{},"featureFlags":{},"#,
     r#""featureFlagPayloads":{},"errorsWhileComputingFlags":false}"#
 );
+
+fn once_identified<'a>(value: &dyn Fn(usize) -> Text<'a>) -> Text<'a> {
+    let is_identified = value(2).as_deref() == Some("true") || value(3).as_deref() == Some("$identify");
+    is_identified.then(|| value(0).or_else(|| value(1)))?
+}
 
 fn config_script(question: &Question, reply: &mut Reply) {
     let (all, key) = ("window._POSTHOG_REMOTE_CONFIG", json!(question.key_in_path));

@@ -1,4 +1,4 @@
-//! However an SDK's request is damaged, decoding it gives valid JSON that does not hold its key.
+//! However an SDK's request is damaged, decoding it gives valid JSON, and no rejected record holds its key.
 
 use std::io::Write;
 
@@ -12,7 +12,7 @@ use proptest::test_runner::RngSeed;
 use serde::de::IgnoredAny;
 
 use super::ALL;
-use crate::beacon::{Field, Fields, Input, Keys, Limits, StandIn};
+use crate::beacon::{Decoder, Field, Fields, Input, Keys, Limits};
 
 const KEY: &str = "phc_4fJq9ZkT2mXw7RbV";
 const LIMITS: Limits = Limits { max_inflated: 1 << 20, max_events: 100, max_depth: 20 };
@@ -41,7 +41,7 @@ proptest! {
     })]
 
     #[test]
-    fn damage_gives_valid_json_without_the_key(
+    fn damage_gives_valid_json_and_rejects_no_key(
         (dialect, is_gzip, is_form) in (2..ALL.len(), any::<bool>(), any::<bool>()),
         (inner, outer) in (edits(), edits()),
     ) {
@@ -56,15 +56,13 @@ proptest! {
         }
         let mut keys = Keys::default();
         keys.add(KEY.as_bytes());
-        let input = Input { query: b"", body: &damage(body, &outer), deflate: false };
-        let mut decoded = ALL[dialect].decode(input, LIMITS, &mut keys.clone(), &Keys::default()).unwrap();
+        let input = Input { query: b"", body: &damage(body, &outer), ..Input::default() };
+        let mut decoded = Decoder::new(ALL[dialect], LIMITS).decode(input, &mut keys.clone()).unwrap();
 
-        prop_assert!(!matches!(decoded.stand_in, Some(StandIn::Body(body)) if keys.occur_in(&body)));
-        Fields::new(ALL[dialect].fields, &[]).each(&mut decoded.batch, |_, found| found.texts(Field::Visitor).for_each(drop));
+        Fields::new(ALL[dialect].fields, &[]).each(&mut decoded.batch, |_, found| drop(found.find(Field::Visitor, |_| false)));
         for event in &mut decoded.batch.events {
             for json in [&event.json, &event.common].map(|range| &decoded.batch.text[range.clone()]) {
                 prop_assert!(json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok());
-                prop_assert!(!keys.occur_in(json), "{}", json.escape_ascii());
             }
             if let Some(rejection) = &mut event.rejection {
                 rejection.edit_raw(|raw| assert!(!keys.occur_in(raw), "{}", raw.escape_ascii()));

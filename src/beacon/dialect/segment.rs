@@ -1,22 +1,35 @@
-//! Segment's SDKs: batches from servers, single events from browsers, and the settings that a browser needs first.
+//! Segment's and RudderStack's SDKs: batches from servers, single events from browsers, pixels from mail, and the
+//! settings that a browser or an app needs first.
 
 use hyper::header::HOST;
 use serde_json::json;
 
-use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_json};
-use crate::beacon::Field;
+use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Question, SDK_MAX_BODY, Wrapping, set_json};
+use crate::beacon::fields::Field;
+use crate::beacon::fields::Place::At;
 use crate::request::{Reply, authorization, encode_path};
 
 pub static DIALECT: Dialect = Dialect {
     name: "segment",
     endpoints: &[
-        Endpoint { paths: EVENT_PATHS, has_events: true, answer: |_, reply| set_json(reply, r#"{"success":true}"#) },
-        Endpoint { paths: &["/v1/projects/*/settings"], has_events: false, answer: settings },
+        Endpoint::events(EVENT_PATHS, |_, reply| set_json(reply, r#"{"success":true}"#)),
+        Endpoint {
+            wrapping: Some(Wrapping { fieldless: Fieldless::Event, ..Wrapping::base64_in(&["data"]) }),
+            ..Endpoint::events(PIXEL_PATHS, |_, reply| reply.set_gif())
+        },
+        Endpoint::settings(&["/v1/projects/*/settings"], settings),
+        Endpoint::settings(&["/sourceConfig"], |_, reply| set_json(reply, SOURCE_CONFIG)),
     ],
-    wrapping: Wrapping { list: Some("batch"), ..Wrapping::JSON },
-    keys: KeyPlaces { names: &["writeKey"], last_resort: None, header: Some(authorization::basic_user) },
-    fields: &[(Field::Visitor, &["anonymousId", "userId"])],
-    is_cookieless: true,
+    wrapping: Wrapping::JSON.listed_in("batch"),
+    keys: KeyPlaces { names: &["writeKey"], header: Some(authorization::basic_user), ..KeyPlaces::NONE },
+    fields: &[
+        (Field::Visitor, &[At("anonymousId"), At("userId")]),
+        (Field::Session, &[At("context.sessionId")]),
+        (Field::User, &[At("userId")]),
+        (Field::Address, &[At("context.ip"), At("request_ip")]),
+    ],
+    max_body: SDK_MAX_BODY,
+    needs_sessions: false,
     explain: Some(
         |refusal| json!({"success": false, "code": refusal.label(), "message": refusal.message().trim_end()}),
     ),
@@ -26,8 +39,23 @@ pub static DIALECT: Dialect = Dialect {
 #[rustfmt::skip]
 const EVENT_PATHS: &[&str] = &[
     "/v1/batch", "/v1/import", "/v1/track", "/v1/page", "/v1/screen", "/v1/identify", "/v1/group", "/v1/alias",
-    "/v1/b", "/v1/t", "/v1/p", "/v1/s", "/v1/i", "/v1/g", "/v1/a",
+    "/v1/b", "/v1/t", "/v1/p", "/v1/s", "/v1/i", "/v1/g", "/v1/a", "/beacon/v1/batch",
 ];
+
+const PIXEL_PATHS: &[&str] = &[
+    "/v1/pixel/track",
+    "/v1/pixel/page",
+    "/v1/pixel/screen",
+    "/v1/pixel/identify",
+    "/v1/pixel/group",
+    "/v1/pixel/alias",
+];
+
+/// What RudderStack's SDKs need to start: a source that is on, with nothing for them to load.
+const SOURCE_CONFIG: &str = concat!(
+    r#"{"source":{"id":"beacongate","name":"beacongate","workspaceId":"beacongate","enabled":true,"config":{},"#,
+    r#""destinations":[]}}"#
+);
 
 /// Without `apiHost` the SDK sends its events to Segment, and without a rate of 0 its own metrics.
 fn settings(Question { request, key_in_path, prefix, .. }: &Question, reply: &mut Reply) {

@@ -1,18 +1,25 @@
 //! Sensors Analytics' SDKs: base64 of JSON, often gzipped first, in a form or in the query of a pixel.
 
-use super::{Dialect, Endpoint, KeyPlaces, Wrapping, set_text_or_gif};
-use crate::beacon::Field;
+use super::{Dialect, Endpoint, KeyPlaces, SDK_MAX_BODY, Wrapping, set_text_or_gif};
+use crate::beacon::fields::Place::{At, By};
+use crate::beacon::fields::{Field, Text};
 
 pub static DIALECT: Dialect = Dialect {
     name: "sensors",
-    endpoints: &[Endpoint {
-        paths: &["/sa", "/sa.gif"],
-        has_events: true,
-        answer: |question, reply| set_text_or_gif(question, reply, ""),
-    }],
-    wrapping: Wrapping::base64_in(&["data", "data_list"], None),
+    endpoints: &[Endpoint::events(&["/sa", "/sa.gif"], |question, reply| set_text_or_gif(question, reply, ""))],
+    wrapping: Wrapping::base64_in(&["data", "data_list"]),
     keys: KeyPlaces { names: &["token"], ..KeyPlaces::NONE },
-    fields: &[(Field::Visitor, &["distinct_id"])],
-    is_cookieless: true,
+    fields: &[
+        (Field::Visitor, &[At("anonymous_id"), At("original_id"), At("distinct_id")]),
+        (Field::Session, &[At("properties.$event_session_id")]),
+        (Field::User, &[At("login_id"), By(&["distinct_id", "properties.$is_login_id", "type"], once_logged_in)]),
+        (Field::Address, &[At("properties.$ip")]),
+    ],
+    max_body: SDK_MAX_BODY,
+    needs_sessions: false,
     explain: None,
 };
+
+fn once_logged_in<'a>(value: &dyn Fn(usize) -> Text<'a>) -> Text<'a> {
+    value(0).filter(|_| value(1).as_deref() == Some("true") || value(2).as_deref() == Some("track_signup"))
+}

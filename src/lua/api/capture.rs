@@ -51,7 +51,7 @@ pub fn capture(call: &mut Call) -> Outcome {
         request,
         identity: scope.identity.clone(),
         intake: scope.intake.for_subrequest(),
-        values: Values { set, shared: shared.clone(), has_set_args: false },
+        values: Values { set, shared: shared.clone(), has_set_args: false, censored: scope.values.censored.clone() },
         context: Context { task: Some(task), ..Context::default() },
     };
     let is_declared = move |name: &[u8]| runtime.program.variables.contains(&*String::from_utf8_lossy(name));

@@ -68,7 +68,12 @@ pub fn drop_event(call: &mut Call) -> Outcome {
 
 pub fn set_user(call: &mut Call) -> Outcome {
     let user = call.text[0].into();
-    call.request()?.0.identity.user = user;
+    let scope = call.request()?.0;
+    scope.identity.user = user;
+    // A script's word counts for more than an event's.
+    let senders =
+        scope.intake.batch.events.iter_mut().map(|event| &mut event.sender).chain([&mut scope.identity.named]);
+    senders.flatten().for_each(|sender| sender.user = Box::default());
     DONE
 }
 

@@ -1,4 +1,4 @@
-//! Write keys are checked, and are in nothing that the gateway writes.
+//! Write keys are checked, and are taken out of all that the gateway writes, where their SDKs put them.
 
 use serde_json::json;
 
@@ -70,10 +70,10 @@ fn only_the_key_is_taken_from_an_event() {
     let quoting = format!(r#"{{"properties":{{"token":"{KEY}","url":"/project/{KEY}/replay"}},"b":[]}}"#);
     let body = format!(r#"{{"sent_at":1,"api_key":"{KEY}","batch":[{own},{quoting}]}}"#);
     gateway.send(&Request::post("/d/batch/", body).header("Referer", format!("https://shop.example/?k={KEY}")));
-    let (records, stars) = (gateway.records(), "*".repeat(KEY.len()));
+    let records = gateway.records();
     assert_eq!([records[0].source("event"), records[0].source("common")], [own, r#"{"sent_at":1}"#]);
-    assert_eq!(records[1].source("event"), format!(r#"{{"properties":{{"url":"/project/{stars}/replay"}},"b":[]}}"#));
-    assert_eq!(records[1].text("referer"), format!("https://shop.example/?k={stars}"));
+    assert_eq!(records[1].source("event"), format!(r#"{{"properties":{{"url":"/project/{KEY}/replay"}},"b":[]}}"#));
+    assert_eq!(records[1].text("referer"), format!("https://shop.example/?k={KEY}"));
 }
 
 #[test]
@@ -169,4 +169,52 @@ fn write_keys_that_could_check_nothing_are_a_config_error() {
         let error = String::from_utf8_lossy(&output.stderr);
         assert!(!output.status.success() && error.contains(message), "{keys}: {error}");
     }
+}
+
+#[test]
+fn a_key_that_is_an_ordinary_word_is_removed_only_where_its_sdk_puts_it() {
+    let origin = "https://storefront.example.com";
+    let config = routes("write_keys = \"storefront\\n\"").table("[privacy]", &format!("allowed_origins = '{origin}'"));
+    let mut gateway = config.start();
+    let event = json!({"event": "storefront viewed", "properties": {"url": origin, "storefront": 1}});
+    let body = json!({"writeKey": "storefront", "batch": [event, "storefront"]}).to_string();
+    let request = Request::post("/d/v1/batch?from=storefront", body).host("storefront.example.com");
+    let reply = gateway.send(&request.header("Origin", origin).header("Referer", origin));
+    assert_eq!((reply.status, reply.header("Access-Control-Allow-Origin")), (200, Some(origin)));
+    let records = gateway.records();
+    assert_eq!(
+        json!(["event", "common", "host", "referer", "params"].map(|name| &records[0][name])),
+        json!([event, null, "storefront.example.com", origin, {"from": "storefront"}])
+    );
+    records[1].assert_rejected("not_an_object", "\"**********\"");
+}
+
+#[test]
+fn a_route_that_a_script_leads_to_checks_its_own_keys() {
+    let open = "prefix = '/open'\ncontent = 'beacon'\ndialect = 'segment'\ntopic = 'open'\nlua.access = \"ngx.exec('/d/v1/t')\"";
+    let mut gateway = routes(&listed()).route(open).beacon("lua.access = \"ngx.exec('/d/v1/t')\"").start();
+    let keyed = |key: &str| Request::post("/open/v1/t", json!({"writeKey": key}).to_string());
+    for request in [keyed("unknown"), Request::post("/open/v1/t", "{}"), Request::pixel("{}"), Request::batch("{}")] {
+        assert_eq!(gateway.send(&request).status, 401);
+    }
+    gateway.assert_no_records();
+    assert_eq!(gateway.send(&keyed(KEY)).status, 200);
+    assert_eq!(gateway.record()["topic"], "beacon");
+}
+
+#[test]
+fn a_route_whose_requests_all_go_to_an_earlier_one_is_named() {
+    let mut gateway = routes("").start();
+    let route =
+        |place: &str, dialect: &str| format!("{place}\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'other'");
+    for config in [
+        routes("").route(&route("prefix = '/d'", "segment")),
+        routes("").route(&route("path = '/batch'", "posthog")),
+        routes("").route("prefix = '/'\ncontent = 'gif'").route(&route("prefix = '/'", "segment")),
+    ] {
+        gateway.configure(&config.text());
+        assert!(gateway.fail_to_reload().contains("can never be reached: route["));
+    }
+    gateway.configure(&routes("").route(&route("prefix = '/d'\nhost = 'other.test'", "segment")).text());
+    gateway.reload();
 }

@@ -1,7 +1,10 @@
 //! The protocols of Snowplow, Segment, PostHog and Sensors Analytics: on the wire, and from the makers' own SDKs.
 
 mod keys;
+mod leaks;
+mod paths;
 mod sdks;
+mod senders;
 mod wire;
 
 use base64::Engine;

@@ -40,7 +40,7 @@ fn snowplow_sends_a_batch_or_a_query() {
 
     let record = gateway.accept_one(&Request::get("/d/i?e=pv&page=a+%22b%22&d=1&duid=d").header("Cookie", "uuid=c"));
     assert_eq!(record.source("event"), r#"{"e":"pv","page":"a \"b\"","d":"1","duid":"d"}"#);
-    assert_eq!((record.text("uuid"), record.has("params")), ("c", false));
+    assert_eq!((record.text("uuid"), record.has("params")), ("d", false));
     assert_eq!(gateway.accept_one(&Request::get("/d/i?e=1&e=2"))["params_repeated"], json!({"e": ["1", "2"]}));
     gateway.accept_one(&Request::get("/d/i?e=%ff")).assert_rejected("invalid_utf8", "e=%ff");
 }

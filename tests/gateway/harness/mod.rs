@@ -17,6 +17,7 @@ mod process;
 mod records;
 mod rsyslog;
 mod syslog;
+mod watch;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -39,6 +40,7 @@ pub use records::{Record, Tail, events};
 pub use rsyslog::Rsyslog;
 pub use rustix::process::Signal;
 pub use syslog::Peer;
+pub use watch::refusals;
 
 /// How long anything may take. It only turns a hang into a failure, so it allows for a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);

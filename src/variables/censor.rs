@@ -1,0 +1,124 @@
+//! What the privacy settings let be written of one request. Every record, line and tail item is written through it.
+
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use hyper::HeaderMap;
+use memchr::memmem;
+
+use crate::beacon::Exposed;
+use crate::beacon::identity::{self, Identity};
+use crate::beacon::mask::{self, Mask};
+use crate::beacon::privacy::{self, Consent};
+use crate::record::json;
+use crate::request::{Proxies, Request, cookies};
+
+/// In a header's name, these mark one in which proxies and CDNs pass on an address.
+const ADDRESS_WORDS: [&str; 6] = ["forwarded", "ip", "ipv4", "ipv6", "address", "addr"];
+
+/// The settings that a censor goes by.
+#[derive(Clone, Copy)]
+pub struct Policy<'a> {
+    pub privacy: &'a privacy::Settings,
+    pub identity: &'a identity::Settings,
+    pub proxies: &'a Proxies,
+}
+
+/// What decoding has found out for the censor.
+#[derive(Default)]
+pub struct Findings {
+    /// Those that have been masked in the events' own fields, and in rejected input.
+    pub addresses: BTreeSet<IpAddr>,
+    pub exposed: Option<Box<Exposed>>,
+}
+
+pub struct Censor<'a> {
+    policy: Policy<'a>,
+    identity: &'a Identity,
+    findings: &'a Findings,
+    pub settings_mask: Mask,
+    /// The same, unless an event withholds its address.
+    pub mask: Mask,
+    /// The client's, and all that proxies have passed on.
+    addresses: Vec<IpAddr>,
+}
+
+impl<'a> Censor<'a> {
+    pub fn new(policy: Policy<'a>, request: &Request, identity: &'a Identity, findings: &'a Findings) -> Self {
+        let settings_mask = policy.privacy.mask(identity.consent);
+        let mask = if identity.withholds_address { Mask::Omit } else { settings_mask };
+        let mut addresses = Vec::new();
+        if mask != Mask::Full {
+            let lines = request.head.headers.iter().filter(|(name, _)| {
+                **name == policy.proxies.header
+                    || name.as_str().split(['-', '_']).any(|word| ADDRESS_WORDS.contains(&word))
+            });
+            addresses.extend(lines.flat_map(|(_, value)| mask::addresses(value.as_bytes())).chain([request.client]));
+            addresses.sort_unstable();
+        }
+        Self { policy, identity, findings, settings_mask, mask, addresses }
+    }
+
+    /// Whether it lets everything through.
+    pub fn is_idle(&self) -> bool {
+        self.mask == Mask::Full && !self.identity.is_cookieless
+    }
+
+    /// Masks the addresses that are known to be such. Other text that looks like one may be a version number.
+    pub fn text<'t>(&self, text: impl Into<Cow<'t, [u8]>>) -> Cow<'t, [u8]> {
+        let is_known =
+            |address: &_| self.addresses.binary_search(address).is_ok() || self.findings.addresses.contains(address);
+        self.rewrite(text.into(), is_known)
+    }
+
+    /// Masks all that looks like an address, in input whose fields cannot be told apart.
+    pub fn raw<'t>(&self, text: impl Into<Cow<'t, [u8]>>) -> Cow<'t, [u8]> {
+        self.rewrite(text.into(), |_| true)
+    }
+
+    fn rewrite<'t>(&self, mut text: Cow<'t, [u8]>, is_sought: impl Fn(&IpAddr) -> bool) -> Cow<'t, [u8]> {
+        if self.mask == Mask::Full {
+            return text;
+        }
+        if let Some(Exposed { sent, text: plain }) = self.findings.exposed.as_deref()
+            && let Some(at) = memmem::find(&text, sent)
+        {
+            text = [&text[..at], plain, &text[at + sent.len()..]].concat().into();
+        }
+        match self.mask.text(&text, is_sought) {
+            Cow::Owned(masked) => masked.into(),
+            Cow::Borrowed(_) => text,
+        }
+    }
+
+    pub fn shows_cookie(&self, name: &[u8]) -> bool {
+        self.identity.consent == Consent::Full
+            && !(self.identity.is_cookieless && self.policy.identity.has_cookie(name))
+    }
+
+    /// The record's `headers` and `cookies`, as JSON objects or empty.
+    pub fn extras(&self, headers: &HeaderMap) -> [Vec<u8>; 2] {
+        let privacy::Settings { record_headers, record_cookies, .. } = self.policy.privacy;
+        let header = |name: &str| headers.get(name).filter(|_| self.identity.consent == Consent::Full);
+        let cookie = |wanted: &str| {
+            cookies::all(headers).find(|(name, _)| *name == wanted.as_bytes() && self.shows_cookie(name))
+        };
+        [
+            self.object(record_headers, |name| Some(header(name)?.as_bytes())),
+            self.object(record_cookies, |name| Some(cookie(name)?.1)),
+        ]
+    }
+
+    fn object<'v>(&self, names: &[String], value_of: impl Fn(&str) -> Option<&'v [u8]>) -> Vec<u8> {
+        let mut out = Vec::new();
+        for (name, value) in names.iter().filter_map(|name| Some((name, value_of(name)?))) {
+            out.push(if out.is_empty() { b'{' } else { b',' });
+            json::string(&mut out, name.as_bytes());
+            out.push(b':');
+            json::string(&mut out, &self.text(value));
+        }
+        out.extend((!out.is_empty()).then_some(b'}'));
+        out
+    }
+}
