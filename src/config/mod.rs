@@ -103,9 +103,7 @@ impl Config {
         let routes: Vec<Route> = route.into_iter().zip(&keys).map(build).collect::<Result<_, _>>()?;
         for (index, (route, key)) in routes.iter().zip(&keys).enumerate() {
             if let Some(first) = routes[..index].iter().position(|first| route.takes_events() && first.shadows(route)) {
-                return Err(
-                    Invalid::new(key, format!("can never be reached: {} gets all its requests", keys[first])).into()
-                );
+                return Err(Invalid::new(key, format!("can never be reached: {} gets all its requests", keys[first])));
             }
             route.check_variables(&program).map_err(|invalid| invalid.under(key))?;
         }
