@@ -54,3 +54,41 @@ fn a_peer_that_is_not_trusted_cannot_name_the_client() {
         assert_eq!(ip(&mut config.start(), &["203.0.113.7, 10.0.0.1"]), "127.0.0.1");
     }
 }
+
+fn assert_clients(header: &str, cases: &[(&str, &str)]) {
+    let keys = format!("trusted_proxies = ['127.0.0.0/8', '10.0.0.0/8']\nclient_address_header = '{header}'");
+    let mut gateway = Config::new().server(&keys).start();
+    for (value, expected) in cases {
+        assert_eq!(gateway.accept_one(&Request::get("/t.gif").header(header, value)).text("ip"), *expected, "{value}");
+    }
+}
+
+#[test]
+fn forwarded_is_read_as_rfc_7239_says() {
+    let (client, peer) = ("198.51.100.9", "127.0.0.1");
+    let cases = [
+        ("for=198.51.100.9", client),
+        ("proto=https;For=\"198.51.100.9:4711\";by=203.0.113.1", client),
+        ("for=\"198.51.100.9:_hidden\"", client),
+        ("for=\"[2001:db8::9]\"", "2001:db8::9"),
+        ("for=\"[2001:db8::9]:4711\"", "2001:db8::9"),
+        ("for=203.0.113.1, for=198.51.100.9;proto=http, for=10.0.0.1", client),
+        (r#"for=198.51.100.9;host="a\",for=203.0.113.1;b""#, client),
+        ("for=\"203.0.113.1, for=198.51.100.9", client),
+        ("for=203.0.113.1, for=unknown", peer),
+        ("for=203.0.113.1, for=_hidden", peer),
+        ("for=203.0.113.1, proto=https", peer),
+    ];
+    assert_clients("Forwarded", &cases);
+}
+
+#[test]
+fn cloudfronts_viewer_address_always_ends_in_a_port() {
+    let cases = [
+        ("2001:db8::9:9985", "2001:db8::9"),
+        ("2001:db8:0:0:0:0:0:9:46532", "2001:db8::9"),
+        ("[2001:db8::9]:443", "2001:db8::9"),
+        ("198.51.100.9:46532", "198.51.100.9"),
+    ];
+    assert_clients("CloudFront-Viewer-Address", &cases);
+}
