@@ -63,7 +63,9 @@ pub fn complete(exchange: &mut Exchange) -> Result<(), Refusal> {
 
 /// Hands the rest of the reply to the connection.
 pub fn finish(exchange: &mut Exchange) {
-    let head = exchange.outlet.is_unsent().then(|| take_head(exchange));
+    // A stalled upload gets no reply, because SDKs delete a batch on 408 and retry after a broken connection.
+    let is_answered = exchange.refusal != Some(Refusal::BodyTimeout);
+    let head = (is_answered && exchange.outlet.is_unsent()).then(|| take_head(exchange));
     exchange.outlet.finish(head, mem::take(&mut exchange.reply.body), &exchange.request.link);
 }
 

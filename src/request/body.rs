@@ -15,13 +15,15 @@ use crate::units::KIB;
 
 /// The task that reads a body away, and its stream.
 const DISCARDING: usize = KIB;
+/// Each this many bytes earn a body another second. Even a 2G link carries many times as much.
+const LEAST_RATE: u64 = 128;
 
 #[derive(Clone, Copy)]
 pub struct BodyLimits {
     pub max_body: usize,
     /// A longer body goes to a temporary file, in parts of this size.
     pub in_memory: usize,
-    /// For the body, or for each part of one that goes to a file.
+    /// The longest pause, and how far a body may fall behind `LEAST_RATE`.
     pub timeout: Duration,
 }
 
@@ -89,25 +91,27 @@ impl Body {
             return Err(Refusal::BodyTooLarge);
         }
         let (head, mut bytes, mut room) = (hold.bytes(), Vec::new(), limits.max_body);
-        let mut file = None::<TempFile>;
+        let (mut file, start) = (None::<TempFile>, Instant::now());
         loop {
-            let collect = async {
-                let mut upload = Upload { link, since: None };
-                while bytes.len() <= limits.in_memory {
-                    let Some(chunk) = upload.next_chunk(incoming).await? else { return Ok(true) };
-                    room = room.checked_sub(chunk.len()).ok_or(Refusal::BodyTooLarge)?;
-                    if bytes.capacity() - bytes.len() < chunk.len() {
-                        // It doubles, but not past the declared length.
-                        let rest = incoming.size_hint().exact().map_or(room, |rest| rest as usize);
-                        bytes.reserve_exact(chunk.len() + rest.min(bytes.len()));
-                    }
-                    bytes.extend_from_slice(&chunk);
-                    hold.resize(head + bytes.capacity())?;
+            let mut upload = Upload { link, since: None };
+            let is_complete = loop {
+                if bytes.len() > limits.in_memory {
+                    break false;
                 }
-                Ok(false)
+                let earned = Duration::from_millis((limits.max_body - room) as u64 * 1000 / LEAST_RATE);
+                let patience = limits.timeout.saturating_sub(start.elapsed().saturating_sub(earned));
+                let next = tokio::time::timeout(patience, upload.next_chunk(incoming)).await;
+                let Some(chunk) = next.map_err(|_| Refusal::BodyTimeout)?? else { break true };
+                room = room.checked_sub(chunk.len()).ok_or(Refusal::BodyTooLarge)?;
+                if bytes.capacity() - bytes.len() < chunk.len() {
+                    // It doubles, but not past the declared length.
+                    let rest = incoming.size_hint().exact().map_or(room, |rest| rest as usize);
+                    bytes.reserve_exact(chunk.len() + rest.min(bytes.len()));
+                }
+                bytes.extend_from_slice(&chunk);
+                hold.resize(head + bytes.capacity())?;
             };
-            let is_complete =
-                tokio::time::timeout(limits.timeout, collect).await.map_err(|_| Refusal::BodyTimeout)??;
+            drop(upload);
             if !is_complete || file.is_some() {
                 file.get_or_insert_default().append(std::mem::take(&mut bytes).into()).await?;
                 hold.set(head);

@@ -16,9 +16,12 @@ fn upload(length: usize) -> Request {
     Request::batch(format!("{{}}{}", " ".repeat(length - 2)))
 }
 
-/// Sends a space every few milliseconds until the gateway reacts. A timer that each byte reset would never fire.
+/// Sends a space every 50 ms until the gateway reacts. A timer that each byte reset would never fire.
 fn trickle(connection: &mut Connection) {
-    wait_until("the gateway to give up", || connection.has_news() || connection.try_write(b" ").is_err());
+    wait_until("the gateway to give up", || {
+        thread::sleep(TIMEOUT / 10);
+        connection.has_news() || connection.try_write(b" ").is_err()
+    });
 }
 
 #[test]
@@ -56,17 +59,33 @@ fn a_head_that_trickles_gets_408_on_a_new_or_a_kept_connection() {
 }
 
 #[test]
-fn a_body_that_trickles_gets_408_and_leaves_no_record() {
+fn a_body_that_stalls_or_only_trickles_is_closed_with_no_reply_and_leaves_no_record() {
     let mut gateway = with_timeout("body_timeout");
-    let start = Instant::now();
-    let mut connection = gateway.connect();
-    connection.start_upload(&upload(100_000));
-    connection.write(b"{}");
-    trickle(&mut connection);
-    connection.reply().assert_refused(408, "body_timeout");
-    assert!(start.elapsed() >= TIMEOUT, "refused early");
-    gateway.assert_refusals("body_timeout", 1);
+    for (sent, trickles) in [(90_000, false), (2, true)] {
+        let (start, request, mut connection) = (Instant::now(), upload(100_000), gateway.connect());
+        connection.start_upload(&request);
+        connection.write(&request.body()[..sent]);
+        if trickles {
+            trickle(&mut connection);
+        }
+        connection.assert_closes_silently();
+        assert!(start.elapsed() >= TIMEOUT, "closed early");
+    }
+    gateway.assert_refusals("body_timeout", 2);
     gateway.assert_no_records();
+}
+
+#[test]
+fn a_body_that_keeps_moving_may_take_longer_than_body_timeout() {
+    let mut gateway = Config::new().server("body_timeout = '2s'").start();
+    let (request, mut connection) = (upload(1500), gateway.connect());
+    connection.start_upload(&request);
+    for part in request.body().chunks(50) {
+        thread::sleep(Duration::from_millis(100));
+        connection.write(part);
+    }
+    connection.reply().assert_gif();
+    assert_eq!(gateway.records().len(), 1);
 }
 
 #[test]
