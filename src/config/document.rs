@@ -18,10 +18,18 @@ pub struct Document<'a> {
 impl<'a> Document<'a> {
     pub fn parse(source: &'a Source) -> anyhow::Result<Self> {
         let table = DeTable::parse(&source.text).map_err(|error| {
-            let line = line_at(source, error.span().map_or(0, |span| span.start));
+            let offset = error.span().map_or(0, |span| span.start);
+            let line = line_at(source, offset);
             let text = source.text.lines().nth(line - 1).unwrap_or_default();
             // Only up to the value, which may be a password.
-            anyhow!("{source}:{line}: {}: {}", text.split('=').next().unwrap_or_default().trim(), error.message())
+            let key = text.split(['=', '＝']).next().unwrap_or_default().trim();
+            let hint = odd_character(&source.text, offset).map_or(String::new(), |odd| {
+                format!(
+                    "; the line has U+{:04X} ({odd}), where TOML takes only plain spaces, quotes and signs",
+                    u32::from(odd)
+                )
+            });
+            anyhow!("{source}:{line}: {key}: {}{hint}", error.message())
         })?;
         Ok(Self { source, root: Spanned::new(table.span(), DeValue::Table(table.into_inner())) })
     }
@@ -33,17 +41,50 @@ impl<'a> Document<'a> {
         }
     }
 
-    pub fn expand_environment(&mut self) -> Result<(), Invalid> {
-        expand("", &mut self.root)
+    /// Reads the environment, and builds settings. What the environment gives is text, and only a setting that
+    /// refuses text is given the number or the boolean that it spells. So `build` may run more than once.
+    pub fn settle<T>(mut self, build: impl Fn(&Self) -> Result<T, Invalid>) -> anyhow::Result<T> {
+        let mut outcome = expand(&mut self.root).and_then(|()| build(&self));
+        while outcome.as_ref().is_err_and(|invalid| self.retype(invalid)) {
+            outcome = build(&self);
+        }
+        outcome.map_err(|Invalid { key, message }| {
+            anyhow!(
+                "{}:{}: {key}: {message}",
+                self.source,
+                line_at(self.source, nearest(&key, &self.root).span().start)
+            )
+        })
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
         units::read(self.root.clone().into_deserializer())
     }
 
-    pub fn explain(&self, Invalid { key, message }: &Invalid) -> anyhow::Error {
-        anyhow!("{}:{}: {key}: {message}", self.source, line_at(self.source, nearest(key, &self.root).span().start))
+    /// Whether the fault was text from the environment, and that is now a number or a boolean.
+    fn retype(&mut self, Invalid { key, message }: &Invalid) -> bool {
+        let value = nearest(key, &self.root);
+        let (span, DeValue::String(text)) = (value.span(), value.get_ref()) else { return false };
+        if !message.starts_with("invalid type: string") || !self.source.text[span.clone()].contains("${") {
+            return false;
+        }
+        let typed = DeValue::parse(String::leak(text.trim().into())).map(Spanned::into_inner);
+        let Ok(typed @ (DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_))) = typed else { return false };
+        let replace = &mut |_: &str, value: &mut Value<'a>| {
+            if value.span() == span {
+                *value.get_mut() = typed.clone();
+            }
+            Ok(())
+        };
+        each_value("", &mut self.root, replace).is_ok()
     }
+}
+
+/// A space, quote or sign that is not ASCII, as a page or a word processor puts in: at the fault, or before it on its line.
+fn odd_character(text: &str, fault: usize) -> Option<char> {
+    let (before, after) = text.split_at_checked(fault)?;
+    let (before, after) = (before.rsplit('\n').next()?, after.split(['\n', '#']).next()?);
+    after.chars().chain(before.chars().rev()).find(|each| !each.is_ascii() && !each.is_alphanumeric())
 }
 
 fn line_at(source: &Source, offset: usize) -> usize {
@@ -65,26 +106,34 @@ fn nearest<'v, 'a>(key: &str, value: &'v Value<'a>) -> &'v Value<'a> {
     next.map_or(value, |(rest, inner)| nearest(rest.trim_start_matches('.'), inner))
 }
 
-fn expand(key: &str, value: &mut Value) -> Result<(), Invalid> {
-    let table = key.rsplit_once('.').unwrap_or_default().0;
-    let is_lua_code =
-        matches!(key, "lua.init" | "lua.init_worker") || table.starts_with("route[") && table.ends_with("].lua");
+/// Visits all that is neither a list nor a table, with its key.
+fn each_value<'a>(
+    key: &str,
+    value: &mut Value<'a>,
+    visit: &mut impl FnMut(&str, &mut Value<'a>) -> Result<(), Invalid>,
+) -> Result<(), Invalid> {
     match value.get_mut() {
-        DeValue::String(_) if is_lua_code => {}
-        DeValue::String(text) => *text = substitute(text).map_err(|message| Invalid::new(key, message))?.into(),
-        DeValue::Array(items) => {
-            for (index, item) in items.iter_mut().enumerate() {
-                expand(&format!("{key}[{index}]"), item)?;
-            }
-        }
-        DeValue::Table(table) => {
-            for (name, inner) in table.iter_mut() {
-                expand(format!("{key}.{}", name.get_ref()).trim_start_matches('.'), inner)?;
-            }
-        }
-        _ => {}
+        DeValue::Array(items) => items
+            .iter_mut()
+            .enumerate()
+            .try_for_each(|(index, item)| each_value(&format!("{key}[{index}]"), item, visit)),
+        DeValue::Table(table) => table.iter_mut().try_for_each(|(name, inner)| {
+            each_value(format!("{key}.{}", name.get_ref()).trim_start_matches('.'), inner, visit)
+        }),
+        _ => visit(key, value),
     }
-    Ok(())
+}
+
+fn expand(root: &mut Value) -> Result<(), Invalid> {
+    each_value("", root, &mut |key, value| {
+        let table = key.rsplit_once('.').unwrap_or_default().0;
+        let is_lua_code =
+            matches!(key, "lua.init" | "lua.init_worker") || table.starts_with("route[") && table.ends_with("].lua");
+        if !is_lua_code && let DeValue::String(text) = value.get_mut() {
+            *text = substitute(text).map_err(|message| Invalid::new(key, message))?.into();
+        }
+        Ok(())
+    })
 }
 
 /// Replaces `${NAME}` with the environment's value, and `$${` with `${`.

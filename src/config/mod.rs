@@ -51,19 +51,14 @@ struct Tables {
 impl Config {
     /// An error names the file, the line and the key.
     pub fn parse(source: &Source) -> anyhow::Result<Self> {
-        let mut document = Document::parse(source)?;
-        document
-            .expand_environment()
-            .and_then(|()| Self::build(&document, source))
-            .map_err(|invalid| document.explain(&invalid))
+        Document::parse(source)?.settle(|document| Self::build(document, source))
     }
 
     /// Reads one table, for a process that has no use for the rest, or no right to the files that it names.
     pub fn table<T: Default + DeserializeOwned>(source: &Source, name: &str) -> anyhow::Result<T> {
         let mut document = Document::parse(source)?;
         document.keep_only(name);
-        let tables = document.expand_environment().and_then(|()| document.read::<BTreeMap<String, T>>());
-        Ok(tables.map_err(|invalid| document.explain(&invalid))?.remove(name).unwrap_or_default())
+        Ok(document.settle(Document::read::<BTreeMap<String, T>>)?.remove(name).unwrap_or_default())
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {

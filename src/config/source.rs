@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, fs, path};
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
@@ -16,8 +16,14 @@ pub struct Source {
 impl Source {
     pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
         let Some(path) = path else { return Ok(Self { path: None, text: include_str!("default.toml").into() }) };
-        let text = fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self { path: Some(path::absolute(path)?), text })
+        let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+        // A byte order mark overrides the encoding.
+        let (text, encoding, is_broken) = encoding_rs::UTF_8.decode(&bytes);
+        if is_broken {
+            let line = 1 + text.lines().take_while(|line| !line.contains(char::REPLACEMENT_CHARACTER)).count();
+            bail!("{}:{line}: this is not valid {}; save the file as UTF-8", path.display(), encoding.name());
+        }
+        Ok(Self { path: Some(path::absolute(path)?), text: text.into() })
     }
 
     /// Where relative paths start.

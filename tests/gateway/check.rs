@@ -5,7 +5,7 @@ use std::process::Output;
 
 use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Request, beacongate};
+use crate::harness::{CONFIG_FILE, Config, Gateway, Request, beacongate};
 
 const UNSET: &str = "BEACONGATE_TEST_UNSET";
 
@@ -130,4 +130,62 @@ fn a_bom_and_crlf_are_read_the_same() {
     let config = Config::new();
     assert_eq!(Gateway::start_from(&windows(&config), config).accept_one(&Request::pixel("{}"))["topic"], "beacon");
     assert_blames("check", &windows(&Config::new().beacon("max_bytes = 1 # here")), &["max_bytes"]);
+}
+
+#[test]
+fn a_character_pasted_from_a_page_is_named() {
+    for (line, name) in [
+        ("backlog =\u{a0}1", "U+00A0"),
+        ("\u{a0}backlog = 1", "U+00A0"),
+        ("backlog\u{200b} = 1", "U+200B"),
+        ("backlog = 1\u{3000}", "U+3000"),
+        ("user = “a”", "U+201C"),
+        ("user = \"a”", "U+201D"),
+        ("user = ‘a’", "U+2018"),
+        ("backlog ＝ 1", "U+FF1D"),
+    ] {
+        assert_invalid(Config::new().server(&format!("{line} # here")), name);
+    }
+    let (output, _folder) = run("check", &Config::new().server("backlog = = 1 # “a”").text());
+    assert!(!output.status.success() && !String::from_utf8_lossy(&output.stderr).contains("U+"), "{output:?}");
+}
+
+#[test]
+fn utf_16_with_a_bom_is_read_the_same_and_bytes_that_are_no_text_are_blamed_on_their_line() {
+    let mut gateway = Gateway::start();
+    for (body, order) in [("Jón", u16::to_le_bytes as fn(u16) -> [u8; 2]), ("访客", u16::to_be_bytes)] {
+        let text = Config::new().route(&format!("path = '/a'\ncontent = 'return'\nbody = '{body}'")).text();
+        let bytes: Vec<_> = format!("\u{feff}{text}").encode_utf16().flat_map(order).collect();
+        fs::write(gateway.path(CONFIG_FILE), bytes).unwrap();
+        gateway.reload();
+        assert_eq!(gateway.send(&Request::get("/a")).text(), body);
+    }
+    fs::write(gateway.path(CONFIG_FILE), b"[server]\n# J\xf3n\n").unwrap();
+    assert!(gateway.fail_to_reload().contains(":2: this is not valid UTF-8"));
+}
+
+#[test]
+fn a_number_or_a_boolean_may_come_from_the_environment_and_text_stays_text() {
+    let config = (Config::new().env("TWO", "2\n").env("YES", "true").env("STATUS", "202").env("DIGITS", "123"))
+        .server("backlog = '${DIGITS}'\nhttp2 = '${YES}'")
+        .identity("http_only = '${YES}'\nvisitor_cookie = '${DIGITS}'")
+        .beacon("max_events = '${TWO}'\ngzip = '${YES}'")
+        .route("path = '/a'\ncontent = 'return'\nstatus = '${STATUS}'\nbody = '${DIGITS}'")
+        .route("prefix = '/s'\ncontent = 'beacon'\ndialect = 'segment'\ntopic = '${YES}'\nwrite_keys = ['${DIGITS}']")
+        .sink("a", "type = 'syslog'\naddress = 'unix:a'\nhostname = '${DIGITS}'\nmax_message_size = '${DIGITS}00'");
+    let gateway = Gateway::start_from(&config.text().replace("workers = 1", "workers = '${TWO}'"), config);
+    let reply = gateway.send(&Request::get("/a"));
+    assert_eq!((reply.status, &*reply.text()), (202, "123"));
+    assert_eq!(gateway.send(&Request::batch("[{},{}]")).cookie("123").unwrap().http_only(), Some(true));
+    gateway.send(&Request::batch("[{},{},{}]")).assert_refused(413, "max_events");
+    for (key, status) in [("123", 200), ("124", 401)] {
+        let batch = format!(r#"{{"writeKey":"{key}","batch":[{{}}]}}"#);
+        assert_eq!(gateway.send(&Request::post("/s/v1/batch", batch)).status, status);
+    }
+}
+
+#[test]
+fn text_that_spells_no_number_or_is_not_from_the_environment_is_no_number() {
+    assert_invalid(Config::new().server("backlog = '${PATH}' # here"), "backlog");
+    assert_invalid(Config::new().server("backlog = '1' # here"), "backlog");
 }
