@@ -83,13 +83,14 @@ fn describe(item: &Item) -> String {
         Kind::Rejected => &["ip", "path", "error", "detail"],
         Kind::Refused => &["ip", "method", "path", "status", "detail"],
     };
-    let summary = fields_of(item).filter(|fields| fields.contains_key("method")).map(|fields| {
-        let values = shown.iter().filter_map(|&key| Some(fields.get(key)?.get()));
-        values
-            .map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
-            .collect::<Vec<String>>()
-            .join(" ")
-    });
+    let summary =
+        fields_of(item).filter(|fields| item.kind == Kind::Refused || fields.contains_key("method")).map(|fields| {
+            let values = shown.iter().filter_map(|&key| Some(fields.get(key)?.get()));
+            values
+                .map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned()))
+                .collect::<Vec<String>>()
+                .join(" ")
+        });
     let label = if item.topic.is_empty() { "REFUSED" } else { &item.topic };
     format!(
         "{} {label} {}",

@@ -86,8 +86,7 @@ impl Link {
         self.activity.get()
     }
 
-    /// A request's head is complete. Its time still counts from its first byte, or for a pipelined one from
-    /// the reply before it.
+    /// A request's head is complete. Its time still counts from its first byte.
     pub fn mark_busy(&self) {
         self.activity.set((Activity::Busy, self.activity.get().1));
     }

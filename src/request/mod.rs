@@ -50,6 +50,14 @@ pub enum Edit {
     Body,
 }
 
+/// Among a head's extensions if its target had to be percent-encoded for hyper.
+#[derive(Clone)]
+pub struct RawTarget {
+    pub bytes: Box<[u8]>,
+    /// `bytes` stands only for this. A target that has had a key taken out is another.
+    pub encoded: hyper::Uri,
+}
+
 pub struct Request {
     pub id: Uuid,
     pub time: Timestamp,
@@ -212,12 +220,18 @@ impl Request {
     }
 
     /// The path and query as they were sent.
-    pub fn target(&self) -> &str {
-        self.head.uri.path_and_query().map_or("/", |target| target.as_str())
+    pub fn target(&self) -> &[u8] {
+        self.raw_target().unwrap_or_else(|| self.head.uri.path_and_query().map_or("/", |sent| sent.as_str()).as_bytes())
     }
 
     pub fn query(&self) -> &[u8] {
-        self.query.as_deref().unwrap_or_else(|| self.head.uri.query().unwrap_or_default().as_bytes())
+        let raw = || self.raw_target()?.splitn(2, |&byte| byte == b'?').nth(1);
+        self.query.as_deref().or_else(raw).unwrap_or_else(|| self.head.uri.query().unwrap_or_default().as_bytes())
+    }
+
+    fn raw_target(&self) -> Option<&[u8]> {
+        let raw = self.head.extensions.get::<RawTarget>().filter(|raw| raw.encoded == self.head.uri)?;
+        raw.bytes.split(|&byte| byte == b'#').next()
     }
 
     /// The host that the request names, without port or final dot, in the client's own case.

@@ -1,28 +1,34 @@
 //! Serves one connection, from its first byte to a close that lets the client read the last reply.
 
+use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
 
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
+use serde_json::json;
 use socket2::SockRef;
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
-use super::connections::{Order, Watch};
+use super::connections::{Expected, Order, Watch};
 use super::socket::Socket;
 use super::stream::Stream;
 use super::worker::Host;
-use super::{Settings, http2};
+use super::{Settings, http2, mend};
 use crate::pipeline;
-use crate::request::{Activity, Refusal, Reply, Request};
+use crate::request::{Activity, RawTarget, Refusal, Reply, Request};
+use crate::tail::Kind;
 use crate::units::KIB;
 
 /// Closing a socket with unread input resets it, which can destroy the reply on its way.
 const LINGER: Duration = Duration::from_secs(2);
+/// How HTTP/2's preface starts. hyper refuses it as a head.
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n";
 
 pub fn protocol(settings: &Settings) -> http1::Builder {
     let mut builder = http1::Builder::new();
@@ -35,8 +41,14 @@ pub fn protocol(settings: &Settings) -> http1::Builder {
 pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let worker = &host.pipeline;
     let mut socket = Socket::new(stream, watch.clone(), host.settings.max_head);
-    let service = service_fn(|request| {
+    let raw_target = Cell::new(None);
+    let service = service_fn(|mut request: hyper::Request<Incoming>| {
         watch.link.mark_busy();
+        watch.expected.set(request.body().size_hint().exact().map_or(Expected::Chunks, Expected::Bytes));
+        if let Some(bytes) = raw_target.take() {
+            let encoded = request.uri().clone();
+            request.extensions_mut().insert(RawTarget { bytes, encoded });
+        }
         pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies))
     });
 
@@ -47,16 +59,25 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         }
         watch.is_parked.set(false);
         let mut http = host.http1.serve_connection(TokioIo::new(&mut socket), &service);
-        match watch.unless_ordered(Pin::new(&mut http)).await {
-            Err(Order::Park) => {
-                let unread = bytes::Bytes::copy_from_slice(&http.into_parts().read_buf);
-                socket.release_buffers(unread);
-            }
-            Ok(Err(error)) if error.is_parse_version_h2() && host.settings.http2 => {
-                let unread = http.into_parts().read_buf;
-                socket.release_buffers(unread);
+        let outcome = watch.unless_ordered(Pin::new(&mut http)).await;
+        drop(http);
+        match outcome {
+            Err(Order::Park) => socket.release_buffers(b""),
+            Ok(Err(error)) if error.is_parse() && socket.head.starts_with(HTTP2_PREFACE) && host.settings.http2 => {
+                let start = std::mem::take(&mut socket.head);
+                socket.release_buffers(&start);
                 Box::pin(http2::serve(host, &mut socket, watch)).await;
                 return socket.stream.say_last(b"");
+            }
+            Ok(Err(error)) if error.is_parse() && mend::target(&socket.head).is_some() => {
+                match watch.unless_ordered(pin!(poll_fn(|context| socket.poll_rest_of_head(context)))).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(_)) => break Ok(Err(error)),
+                    Err(order) => break Err(order),
+                }
+                let Some(mended) = mend::head(&socket.head) else { break Ok(Err(error)) };
+                raw_target.set(mend::target(&socket.head).filter(|target| target.starts_with(b"/")).map(Box::from));
+                socket.release_buffers(&mended);
             }
             ending => break ending,
         }
@@ -66,12 +87,15 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         }
     };
 
-    socket.release_buffers(bytes::Bytes::new());
+    // hyper has a limit of its own on the target.
+    let has_long_target = mend::target(&socket.head).is_some_and(|target| target.len() >= u16::MAX.into());
+    let too_large = if has_long_target { Refusal::UriTooLong } else { Refusal::HeadTooLarge };
+    socket.unread.clear();
+    socket.release_buffers(b"");
     match (ending, socket.refusal) {
-        (Err(Order::Refuse(refusal)), _) | (_, Some(refusal)) => refuse(host, &mut socket.stream, refusal),
-        // hyper has answered these itself.
-        (Ok(Err(error)), _) if error.is_parse_too_large() => count(host, Refusal::HeadTooLarge),
-        (Ok(Err(error)), _) if error.is_parse() => count(host, Refusal::Malformed),
+        (Err(Order::Refuse(refusal)), _) | (_, Some(refusal)) => refuse(host, &mut socket.stream, refusal, None),
+        (Ok(Err(error)), _) if error.is_parse_too_large() => refuse(host, &mut socket.stream, too_large, None),
+        (Ok(Err(error)), _) if error.is_parse() => refuse(host, &mut socket.stream, Refusal::Malformed, Some(error)),
         (Ok(Err(_)), _) if watch.link.activity().0 == Activity::Head => return count(host, Refusal::Abandoned),
         (Ok(Ok(())), _) if watch.link.has_unread_input.get() => {}
         // Only a clean end gets TLS's `close_notify`, so that a reply that broke off is seen to.
@@ -93,10 +117,17 @@ pub fn count(host: &Host, refusal: Refusal) {
     host.pipeline.count(refusal.status(), Some(refusal));
 }
 
-/// Answers a client whose request never reached hyper's hands.
-pub fn refuse(host: &Host, stream: &mut Stream, refusal: Refusal) {
+/// Answers a client whose request never reached the pipeline. The tail is shown nothing that it sent, since no route
+/// has said where its keys are, nor whether it has opted out. hyper's causes are fixed phrases.
+pub fn refuse(host: &Host, stream: &mut Stream, refusal: Refusal, cause: Option<hyper::Error>) {
     count(host, refusal);
     let Reply { status, headers, body } = refusal.into();
+    let message = refusal.message().trim_end();
+    let detail = cause.map_or(message.into(), |cause| format!("{message} Cause: {cause}."));
+    let summary = json!({"status": status.as_u16(), "error": refusal.label(), "detail": detail}).to_string();
+    let now = jiff::Timestamp::now().as_millisecond();
+    host.pipeline.store.tap.borrow_mut().offer(Kind::Refused, now, "", &[summary.as_bytes()]);
+
     let mut text = format!("HTTP/1.1 {status}\r\nconnection: close\r\ncontent-length: {}\r\n", body.len()).into_bytes();
     for (name, value) in &headers {
         text.extend([name.as_ref(), &b": "[..], value.as_bytes(), b"\r\n"].concat());

@@ -34,9 +34,19 @@ pub enum Order {
     Evict,
 }
 
+/// What hyper reads next on an HTTP/1 connection.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expected {
+    Head,
+    /// The rest of a body, which may be nothing.
+    Bytes(u64),
+    Chunks,
+}
+
 /// What the sweep sees of a connection, and how it reaches it.
 pub struct Watch {
     pub link: Rc<Link>,
+    pub expected: Cell<Expected>,
     /// Since when the client has taken none of the reply.
     pub stalled_since: Cell<Option<Instant>>,
     pub is_about_to_write: Cell<bool>,
@@ -156,6 +166,7 @@ impl Connections {
         hold.set(CONNECTION);
         let watch = Rc::new(Watch {
             link,
+            expected: Cell::new(Expected::Head),
             stalled_since: Cell::new(None),
             is_about_to_write: Cell::new(false),
             unanswered: Cell::new(0),

@@ -5,6 +5,7 @@ mod connections;
 mod frames;
 mod http2;
 mod listener;
+mod mend;
 mod opening;
 mod settings;
 mod socket;

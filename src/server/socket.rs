@@ -1,5 +1,8 @@
 //! A client's socket as hyper sees it. It notes when a head begins and when a write stalls, bounds the head,
 //! and charges for the buffers that it is shown.
+//!
+//! On HTTP/1 no read goes past the end of a request. hyper's buffer is therefore empty when it asks for a head, and
+//! the copy of the head that is kept here starts where hyper's does. So one that hyper refuses can be mended.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -8,11 +11,11 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use socket2::SockRef;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::connections::Watch;
+use super::connections::{Expected, Watch};
 use super::frames::Frames;
 use super::stream::Stream;
 use crate::request::{Activity, Hold, Rank, Refusal};
@@ -30,46 +33,55 @@ const SMALL_INPUT: usize = 2 * KIB;
 
 pub struct Socket {
     pub stream: Stream,
-    /// Bytes that were read before the connection was parked, to be read again.
+    /// Bytes that have been received, and that hyper has yet to be given.
     pub unread: Bytes,
     /// Why reading was cut off.
     pub refusal: Option<Refusal>,
+    /// The latest head, as far as hyper has been given it.
+    pub head: Vec<u8>,
     watch: Rc<Watch>,
     max_head: usize,
-    head: Head,
     frames: Frames,
     /// hyper's buffers do not shrink, so each is charged at the largest that it has been.
     reading: Hold,
+    copies: Hold,
     writing: Hold,
     open_head: Hold,
 }
 
-/// The head being received.
-#[derive(Default)]
-struct Head {
-    length: usize,
-    has_request_line: bool,
-}
-
 impl Socket {
     pub fn new(stream: Stream, watch: Rc<Watch>, max_head: usize) -> Self {
-        let [reading, writing, open_head] = [(); 3].map(|()| Hold::on(&watch.link));
-        let (unread, head, frames) = (Bytes::new(), Head::default(), Frames::new());
-        Self { stream, unread, refusal: None, watch, max_head, head, frames, reading, writing, open_head }
+        let [reading, copies, writing, open_head] = [(); 4].map(|()| Hold::on(&watch.link));
+        let (unread, head, frames) = (Bytes::new(), Vec::new(), Frames::new());
+        Self { stream, unread, refusal: None, watch, max_head, head, frames, reading, copies, writing, open_head }
     }
 
-    /// hyper has let go of the connection, and left these bytes unread.
-    pub fn release_buffers(&mut self, unread: Bytes) {
-        self.reading.set(unread.len());
+    /// hyper has let go of the connection. The next to take it reads `first` before all else.
+    pub fn release_buffers(&mut self, first: &[u8]) {
+        (self.unread, self.head) = ([first, &self.unread].concat().into(), Vec::new());
+        self.reading.set(0);
+        self.copies.set(self.unread.len());
         self.writing.set(0);
-        self.unread = unread;
+    }
+
+    /// Reads to the end of a head that hyper has given up on.
+    pub fn poll_rest_of_head(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        while !self.head.ends_with(b"\n\r\n") && !self.head.ends_with(b"\n\n") {
+            let mut space = [MaybeUninit::uninit(); 4 * KIB];
+            let mut buffer = ReadBuf::uninit(&mut space);
+            ready!(Pin::new(&mut *self).poll_read(context, &mut buffer))?;
+            if buffer.filled().is_empty() {
+                return Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()));
+            }
+        }
+        Poll::Ready(Ok(()))
     }
 
     pub fn poll_may_read(&mut self, context: &Context) -> Poll<()> {
-        let Self { watch, stream, .. } = self;
+        let Self { watch, stream, unread, .. } = self;
         let buffers = &watch.link.account.buffers;
         watch.has_paused_request.set(false);
-        if !buffers.must_pause(Rank::Read) {
+        if !buffers.must_pause(Rank::Read) || !unread.is_empty() {
             return Poll::Ready(());
         }
         let input = SockRef::from(&*stream.tcp()).peek(&mut [MaybeUninit::uninit(); SMALL_INPUT]);
@@ -84,53 +96,66 @@ impl Socket {
         buffers.pause(Rank::SmallRead, context)
     }
 
-    fn poll_frames(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        self.reading.raise_to(HTTP2 + buffer.capacity());
+    /// Adds input to `buffer`, and returns it. `cut` says how much of what there is may go, and the rest waits.
+    fn poll_input<'b>(
+        &mut self,
+        context: &mut Context,
+        buffer: &'b mut ReadBuf,
+        cut: impl FnOnce(&[u8]) -> usize,
+    ) -> Poll<io::Result<&'b [u8]>> {
         let start = buffer.filled().len();
         if self.unread.is_empty() {
             ready!(Pin::new(&mut self.stream).poll_read(context, buffer))?;
+            let end = start + cut(&buffer.filled()[start..]);
+            if end < buffer.filled().len() {
+                self.unread = Bytes::copy_from_slice(&buffer.filled()[end..]);
+                self.copies.raise_to(self.head.capacity() + self.unread.len());
+                buffer.set_filled(end);
+            }
         } else {
-            let (now, later) = self.unread.split_at(self.unread.len().min(buffer.remaining()));
-            buffer.put_slice(now);
-            self.unread = Bytes::copy_from_slice(later);
+            let length = cut(&self.unread[..self.unread.len().min(buffer.remaining())]);
+            buffer.put_slice(&self.unread[..length]);
+            self.unread.advance(length);
+            if self.unread.is_empty() {
+                self.unread = Bytes::new();
+                self.copies.set(self.head.capacity());
+            }
         }
-        self.frames.follow(&buffer.filled()[start..]);
+        Poll::Ready(Ok(&buffer.filled()[start..]))
+    }
+
+    fn poll_frames(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        self.reading.raise_to(HTTP2 + buffer.capacity());
+        let received = ready!(self.poll_input(context, buffer, <[u8]>::len))?;
+        self.frames.follow(received);
         // A few bytes of HPACK can stand for a head of any size, in a map that is larger still.
         self.open_head.set(if self.frames.has_open_head { 4 * self.max_head } else { 0 });
         Poll::Ready(Ok(()))
     }
 
-    fn poll_head(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<Result<io::Result<()>, Refusal>> {
-        let is_begun = self.watch.link.activity().0 == Activity::Head;
-        if !is_begun {
-            self.head = Head::default();
-        } else if self.head.length == self.max_head {
-            return Poll::Ready(Err(if self.head.has_request_line {
-                Refusal::HeadTooLarge
-            } else {
-                Refusal::UriTooLong
-            }));
+    fn poll_head(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        if self.watch.expected.replace(Expected::Head) != Expected::Head {
+            self.head.clear();
+        }
+        let room = self.max_head - self.head.len();
+        if room == 0 {
+            self.refusal = Some(if self.head.contains(&b'\n') { Refusal::HeadTooLarge } else { Refusal::UriTooLong });
+            return Poll::Ready(Err(io::ErrorKind::Other.into()));
         }
 
-        self.reading.raise_to(HTTP1 + self.head.length + buffer.capacity());
-        let start = buffer.filled().len();
-        let room = self.max_head - self.head.length;
-        if !self.unread.is_empty() {
-            buffer.put_slice(&self.unread.split_to(self.unread.len().min(room).min(buffer.remaining())));
-        } else if let Err(error) =
-            ready!(Pin::new(&mut (&mut self.stream).take(room as u64)).poll_read(context, buffer))
-        {
-            return Poll::Ready(Ok(Err(error)));
-        }
-
-        let received = &buffer.filled()[start..];
-        self.head.length += received.len();
-        self.head.has_request_line |= memchr::memchr(b'\n', received).is_some();
-        // Some clients send a stray line end after a body. That starts no request.
-        if !is_begun && !received.iter().all(u8::is_ascii_whitespace) {
+        self.reading.raise_to(HTTP1 + self.head.len() + buffer.capacity());
+        let mut received = ready!(self.poll_input(context, buffer, |input| through_empty_line(input).min(room)))?;
+        if self.head.is_empty() {
+            // Some clients send a stray line end after a body. That starts no request.
+            let Some(start) = received.iter().position(|byte| !b"\r\n".contains(byte)) else {
+                return Poll::Ready(Ok(()));
+            };
+            received = &received[start..];
             self.watch.link.enter(Activity::Head);
         }
-        Poll::Ready(Ok(Ok(())))
+        self.head.extend_from_slice(received);
+        self.copies.raise_to(self.head.capacity() + self.unread.len());
+        Poll::Ready(Ok(()))
     }
 
     fn note_stall(&mut self, is_stalled: bool) {
@@ -143,27 +168,46 @@ impl Socket {
     }
 }
 
+/// The length of `input` through its first empty line, which is how both a head and a chunked body end. A line end
+/// in the first two bytes counts, because its line may have begun in the read before.
+fn through_empty_line(input: &[u8]) -> usize {
+    let is_empty_line = |&end: &usize| matches!(input[..end], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']);
+    memchr::memchr_iter(b'\n', input).find(is_empty_line).map_or(input.len(), |end| end + 1)
+}
+
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         ready!(self.poll_may_read(context));
         if self.watch.is_multiplexed.get() {
             return self.poll_frames(context, buffer);
         }
-        if self.watch.link.activity().0 == Activity::Busy {
-            self.reading.raise_to(HTTP1 + buffer.capacity());
-            return Pin::new(&mut self.stream).poll_read(context, buffer);
+        let link = &self.watch.link;
+        match self.watch.expected.get() {
+            Expected::Bytes(rest @ 1..) => {
+                self.reading.raise_to(HTTP1 + buffer.capacity());
+                let received = ready!(self.poll_input(context, buffer, |input| rest.min(input.len() as u64) as usize))?;
+                self.watch.expected.set(Expected::Bytes(rest - received.len() as u64));
+                Poll::Ready(Ok(()))
+            }
+            // Only hyper follows the chunks. If a reply has ended and left no input unread, they have ended too.
+            Expected::Chunks if link.activity().0 == Activity::Busy || link.has_unread_input.get() => {
+                self.reading.raise_to(HTTP1 + buffer.capacity());
+                self.poll_input(context, buffer, through_empty_line).map_ok(drop)
+            }
+            _ => self.poll_head(context, buffer),
         }
-        Poll::Ready(ready!(self.poll_head(context, buffer)).unwrap_or_else(|refusal| {
-            self.refusal = Some(refusal);
-            Err(io::ErrorKind::Other.into())
-        }))
     }
 }
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        // hyper copies a reply into one buffer, which doubles as it grows.
         if !self.watch.is_multiplexed.get() {
+            // hyper asks for a head only when the last reply is out, so this is its own refusal of that head. The
+            // connection will mend the head, or answer with the cause.
+            if self.watch.expected.get() == Expected::Head {
+                return Poll::Ready(Ok(bytes.len()));
+            }
+            // hyper copies a reply into one buffer, which doubles as it grows.
             self.writing.raise_to(2 * bytes.len());
         }
         // Yields once, so that a worker handles all its ready requests and then writes all their replies. The

@@ -155,7 +155,7 @@ impl Host {
             if self.connections.len() >= 2 * self.capacity() + HANDOVER_QUEUE
                 || !self.connections.evict_one(&self.pipeline.buffers)
             {
-                return connection::refuse(self, &mut Stream::Plain(stream), Refusal::ConnectionsFull);
+                return connection::refuse(self, &mut Stream::Plain(stream), Refusal::ConnectionsFull, None);
             }
             self.evicted.add(1);
         }

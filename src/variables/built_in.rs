@@ -38,8 +38,8 @@ fn head_length(first_line: usize, headers: &HeaderMap) -> u64 {
     (first_line + 4 + headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()) as u64
 }
 
-fn request_line(view: &View) -> String {
-    format!("{} {} {}", view.request.head.method, view.request.target(), view.request.protocol())
+fn request_line(View { request, .. }: &View) -> Vec<u8> {
+    [request.head.method.as_str().as_bytes(), request.target(), request.protocol().as_bytes()].join(&b' ')
 }
 
 fn plain(name: &[u8]) -> Option<Reader> {
@@ -50,7 +50,7 @@ fn plain(name: &[u8]) -> Option<Reader> {
         }
         b"is_args" => |s| bytes(if s.request.query().is_empty() { "" } else { "?" }),
         b"request_uri" => |s| bytes(s.request.target()),
-        b"request" => |s| text(request_line(s)),
+        b"request" => |s| Some(request_line(s).into()),
         b"request_method" => |s| bytes(s.request.head.method.as_str()),
         b"request_body" => |s| unless_empty(s.request.body.bytes()),
         b"request_id" => |s| text(s.request.id.simple()),

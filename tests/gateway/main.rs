@@ -31,6 +31,7 @@ mod log;
 mod lua;
 mod master;
 mod memory;
+mod odd_heads;
 mod outages;
 mod php;
 mod pixels;

@@ -91,7 +91,7 @@ impl Pool {
             process.requests += 1;
             process.job = Some(Job {
                 method: request.head.method.clone(),
-                target: request.target().into(),
+                target: String::from_utf8_lossy(request.target()).into(),
                 script: script.name.clone(),
                 content_length: request.body.length(),
                 ..Job::default()
