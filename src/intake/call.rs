@@ -1,7 +1,6 @@
 //! The endpoint that a request has reached, and its write keys. They are taken out of it before anything can record
 //! or log them.
 
-use hyper::Uri;
 use hyper::header::{AUTHORIZATION, CONTENT_ENCODING, COOKIE, HeaderValue};
 
 use super::{Intake, Rules};
@@ -95,10 +94,7 @@ impl Call {
         if !self.key_in_path.is_empty() || query != request.query() {
             let path = encode_path(&request.path).to_string();
             let target = [path.as_bytes(), if query.is_empty() { b"" } else { b"?" }, &query].concat();
-            let mut parts = std::mem::take(&mut request.head.uri).into_parts();
-            // An unwrapped payload may be too long for a URI.
-            parts.path_and_query = target.try_into().or_else(|_| path.try_into()).or_else(|_| "/".try_into()).ok();
-            request.head.uri = Uri::from_parts(parts).unwrap_or_default();
+            request.set_target(target);
             request.set_query(&query);
         }
     }

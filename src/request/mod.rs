@@ -50,12 +50,10 @@ pub enum Edit {
     Body,
 }
 
-/// Among a head's extensions if its target had to be percent-encoded for hyper.
+/// Among a head's extensions if its `Uri` is not its target: that had to be percent-encoded for hyper, or held a key.
 #[derive(Clone)]
 pub struct RawTarget {
     pub bytes: Box<[u8]>,
-    /// `bytes` stands only for this. A target that has had a key taken out is another.
-    pub encoded: hyper::Uri,
 }
 
 pub struct Request {
@@ -152,6 +150,14 @@ impl Request {
         (self.query, self.edit) = (Some(query.into()), self.edit.max(Edit::Query));
     }
 
+    /// Replaces the path and query that were sent. They may be too long or too odd for a `Uri`.
+    pub fn set_target(&mut self, target: Vec<u8>) {
+        let mut parts = std::mem::take(&mut self.head.uri).into_parts();
+        parts.path_and_query = Some(hyper::http::uri::PathAndQuery::from_static("/"));
+        self.head.uri = hyper::Uri::from_parts(parts).unwrap_or_default();
+        self.head.extensions.insert(RawTarget { bytes: target.into() });
+    }
+
     /// A script has sent it to another route. The query that came with that says nothing of its events.
     pub fn restart(&mut self) {
         self.is_internal = true;
@@ -230,7 +236,7 @@ impl Request {
     }
 
     fn raw_target(&self) -> Option<&[u8]> {
-        let raw = self.head.extensions.get::<RawTarget>().filter(|raw| raw.encoded == self.head.uri)?;
+        let raw = self.head.extensions.get::<RawTarget>()?;
         raw.bytes.split(|&byte| byte == b'#').next()
     }
 

@@ -40,7 +40,7 @@ refusals! {
     NotFound = 404, "not_found", "404 Not Found";
     MethodNotAllowed = 405, "method_not_allowed", "This path does not take that method.";
     HeadTimeout = 408, "head_timeout", "The request's head took longer than head_timeout.";
-    BodyTimeout = 408, "body_timeout", "The request's body took longer than body_timeout.";
+    BodyTimeout = 408, "body_timeout", "The request's body stalled for longer than body_timeout.";
     BodyTooLarge = 413, "body_too_large", "The body is larger than max_body.";
     InflatedTooLarge = 413, "inflated_too_large", "The body inflates to more than max_inflated.";
     TooManyEvents = 413, "too_many_events", "The batch holds more than max_events.";

@@ -46,8 +46,7 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         watch.link.mark_busy();
         watch.expected.set(request.body().size_hint().exact().map_or(Expected::Chunks, Expected::Bytes));
         if let Some(bytes) = raw_target.take() {
-            let encoded = request.uri().clone();
-            request.extensions_mut().insert(RawTarget { bytes, encoded });
+            request.extensions_mut().insert(RawTarget { bytes });
         }
         pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies))
     });

@@ -224,8 +224,12 @@ fn with_the_spill_full_a_mended_file_gets_its_backlog_though_another_still_fails
     let config = Config::new().journal("memory_limit = '4MiB'\nspill_limit = '4MiB'").without_record_file();
     let gateway = config.route(RARE_ROUTE).sink("files", FILE_BY_TOPIC).start_in(folder);
     let load = Load::start(&gateway, Traffic { pause: Duration::ZERO, ..mixed(u64::MAX) });
-    wait_until("the waiting streams to fill", || gateway.metric("journal_spill_bytes") > 18 * MIB);
-    load.wait_for_refusals(2000);
+    let mut spilled = 0;
+    wait_until("the spill to stop growing", || {
+        std::thread::sleep(Duration::from_secs(2));
+        let before = std::mem::replace(&mut spilled, gateway.metric("journal_spill_bytes"));
+        spilled > 16 * MIB && spilled < before + MIB / 16
+    });
     let ledger = load.stop();
 
     fs::remove_dir(gateway.path("beacon.jsonl")).unwrap();
