@@ -21,6 +21,7 @@ mod intake;
 mod variables;
 
 mod beacon;
+mod enrich;
 mod php;
 mod sink;
 

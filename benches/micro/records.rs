@@ -44,6 +44,7 @@ fn envelope(batch: &Batch) -> Envelope<'_> {
         host: b"dig.example.com",
         path: b"/t.gif",
         dialect: "",
+        source: "",
         ua: b"Mozilla/5.0 (Linux; Android 14; Pixel 8) AppleWebKit/537.36 (KHTML, like Gecko) \
               Chrome/126.0.0.0 Mobile Safari/537.36",
         referer: b"https://www.example.com/listing/101102345678.html",

@@ -60,7 +60,23 @@ function Event:drop()
     check(native.drop_event(nil, nil, own_index(self)))
 end
 
+-- The decoded copies are stale afterwards, and are made again when they are next read.
+local function redact(events, index, path, hashes)
+    check(native.redact(current.string_argument(path, 1, hashes and "hash" or "remove"), nil, index, hashes and 1 or 0))
+    for _, event in pairs(events) do
+        for key in pairs(TEXTS) do event[key] = nil end
+    end
+end
+
+function Event:remove(path) redact({ self }, own_index(self), path, false) end
+
+function Event:hash(path) redact({ self }, own_index(self), path, true) end
+
 local beacongate = {}
+
+function beacongate.remove(path) redact(need(DECODED).events or {}, ALL_EVENTS, path, false) end
+
+function beacongate.hash(path) redact(need(DECODED).events or {}, ALL_EVENTS, path, true) end
 
 function beacongate.events()
     local task, events = need(DECODED), {}

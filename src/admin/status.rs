@@ -43,7 +43,7 @@ impl Monitor {
 
     pub fn status(&self) -> Value {
         let readiness = self.measure();
-        let mut status = json!({"sinks": {}, "pools": {}});
+        let mut status = json!({"sinks": {}, "pools": {}, "sources": {}});
         for (metric, series) in metrics::read() {
             for (labels, value) in series {
                 let (place, rest) = match &labels[..] {
@@ -52,6 +52,9 @@ impl Monitor {
                     }
                     [("pool", name), rest @ ..] => {
                         (&mut status["pools"][name][metric.name.trim_start_matches("php_")], rest)
+                    }
+                    [("source", name), rest @ ..] => {
+                        (&mut status["sources"][name][metric.name.trim_start_matches("source_")], rest)
                     }
                     rest => (&mut status[metric.name], rest),
                 };
@@ -63,6 +66,7 @@ impl Monitor {
             ("binary", json!(self.binary)),
             ("pid", json!(std::process::id())),
             ("host", json!(rustix::system::uname().nodename().to_string_lossy())),
+            ("time", json!(jiff::Timestamp::now().as_second())),
             ("uptime_seconds", json!(self.started.elapsed().as_millis() as f64 / 1000.0)),
             ("ready", json!(readiness.is_ok())),
             ("not_ready_reason", json!(readiness.err())),

@@ -12,6 +12,8 @@ pub struct Batch {
     pub params: Range<usize>,
     pub params_repeated: Range<usize>,
     pub events: Vec<Event>,
+    /// The fields that have been made of the events, as the record has them, each after a comma.
+    pub facts: Vec<u8>,
     /// What scripts have added, as a JSON object, for the events that have nothing of their own.
     pub extra: Box<str>,
 }
@@ -26,6 +28,9 @@ pub struct Event {
     pub chosen_topic: Option<&'static Topic>,
     pub mapped_topic: Option<&'static Topic>,
     pub sender: Option<Box<Sender>>,
+    /// Its part of the batch's `facts`, and how much of that, at the start, is `geo` and `client`.
+    pub facts: Range<usize>,
+    pub enriched: usize,
     pub extra: Box<str>,
     /// A script has dropped it, or its line has been written in the route's `format`.
     pub is_dropped: bool,
@@ -72,6 +77,22 @@ impl Batch {
         }
     }
 
+    pub fn edit_params(&mut self, paths: &Paths, mut edit: impl FnMut(&[u8]) -> Edit) {
+        for object in [&mut self.params, &mut self.params_repeated] {
+            paths.edit(&mut self.text, object, &mut edit);
+            if object.len() == "{}".len() {
+                *object = 0..0;
+            }
+        }
+    }
+
+    /// The events as they now are, in a JSON list, with no rejected ones.
+    pub fn to_json(&self) -> Vec<u8> {
+        let events: Vec<_> =
+            self.events.iter().map(|event| self.slice(&event.json)).filter(|json| !json.is_empty()).collect();
+        [&b"["[..], &events.join(&b','), b"]"].concat()
+    }
+
     pub fn rejections(&mut self) -> impl Iterator<Item = &mut Rejection> {
         self.events.iter_mut().filter_map(|event| event.rejection.as_deref_mut())
     }
@@ -84,7 +105,7 @@ impl Batch {
                 + event.extra.len()
         };
         let events = self.events.capacity() * size_of::<Event>() + self.events.iter().map(boxed).sum::<usize>();
-        self.text.capacity() + self.extra.len() + events
+        self.text.capacity() + self.facts.capacity() + self.extra.len() + events
     }
 
     /// The bytes that the records will repeat. A small request could otherwise make work without bound.
@@ -100,7 +121,15 @@ impl Batch {
             };
             let common = self.slice(&event.common);
             let extra = if event.extra.is_empty() { &self.extra } else { &event.extra };
-            Record { topic, index, sender: event.sender.as_deref(), content, common, extra: extra.as_bytes() }
+            Record {
+                topic,
+                index,
+                sender: event.sender.as_deref(),
+                facts: &self.facts[event.facts.clone()],
+                content,
+                common,
+                extra: extra.as_bytes(),
+            }
         })
     }
 }

@@ -44,18 +44,13 @@ pub struct Decoded {
     pub size: usize,
     /// What stands in for the part of the request that held a key: its payload unwrapped, with the key overwritten.
     pub stand_in: Option<StandIn>,
-    pub exposed: Option<Box<Exposed>>,
+    /// The payload unwrapped, if that shows an address that will be masked.
+    pub exposed: Option<Vec<u8>>,
 }
 
 pub enum StandIn {
     Query(Vec<u8>),
     Body(Vec<u8>),
-}
-
-/// A wrapped payload that holds an address, and its text in a form that can take its place.
-pub struct Exposed {
-    pub sent: Vec<u8>,
-    pub text: Vec<u8>,
 }
 
 impl Decoder {
@@ -116,35 +111,32 @@ impl Decoder {
                 self.listed.unwrap_or(&Keys::default()),
             );
         }
+        let is_exposed =
+            self.exposes_addresses && payload.was_wrapped && mask::addresses(&payload.text).next().is_some();
         let mut reject = |fault, detail: &str, mut raw: Vec<u8>| {
             keys.hide(&mut raw);
             batch.events.push(Rejection::new(fault, detail, &raw).into());
         };
         if let Some((fault, detail)) = &payload.fault {
             let received = if is_in_query { input.query } else { input.body };
-            reject(*fault, detail, if held_key { &payload.text } else { received }.to_vec());
+            reject(*fault, detail, if held_key || is_exposed { &payload.text } else { received }.to_vec());
         }
         // A bad parameter does not cost a request its events: its form follows them.
         for (raw, detail) in [query.fault, form.fault].into_iter().flatten() {
             reject(Fault::InvalidUtf8, &detail, raw);
         }
 
-        let encoded = || percent_encode(&payload.text, NON_ALPHANUMERIC).to_string().into_bytes();
-        let hides_address = self.exposes_addresses && payload.was_wrapped;
-        let exposed = (hides_address && mask::addresses(&payload.text).next().is_some()).then(|| match query.payload {
-            Some(field) => Box::new(Exposed { sent: field.into(), text: encoded() }),
-            None => Box::new(Exposed { sent: input.body.into(), text: payload.text.to_vec() }),
-        });
         let size = input.query.len() + body.text.len().max(payload.text.len());
         let stand_in = held_key.then(|| match query_fields {
             [name, ..] => {
+                let encoded = percent_encode(&payload.text, NON_ALPHANUMERIC).to_string();
                 let rest = wrapping.without_payload(input.query);
                 let separator: &[u8] = if rest.is_empty() { b"" } else { b"&" };
-                StandIn::Query([name.as_bytes(), b"=", &encoded(), separator, &rest].concat())
+                StandIn::Query([name.as_bytes(), b"=", encoded.as_bytes(), separator, &rest].concat())
             }
             [] => StandIn::Body(payload.text.to_vec()),
         });
-        Ok(Decoded { batch, size, stand_in, exposed })
+        Ok(Decoded { batch, size, stand_in, exposed: is_exposed.then(|| payload.text.into_owned()) })
     }
 }
 

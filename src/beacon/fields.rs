@@ -13,11 +13,22 @@ pub enum Field {
     User,
     /// `true` if the SDK has been told to store nothing in the browser.
     Cookieless,
-    /// The end user's, as a server's SDK passes it on.
+    /// The end user's, as a server's SDK passes them on.
     Address,
+    Agent,
+    Id,
+    Name,
+    Page,
+    /// See `clock::Times`.
+    Time,
+    SentAt,
+    TrustedTime,
+    Age,
     /// The value by which a route's `topic_map` chooses.
     Topic,
 }
+
+const FIELDS: usize = Field::Topic as usize + 1;
 
 pub type Text<'a> = Option<Cow<'a, str>>;
 /// Works a value out from those at some paths, which it asks for by their place in the list.
@@ -26,15 +37,23 @@ type Derive = for<'a> fn(&dyn Fn(usize) -> Text<'a>) -> Text<'a>;
 pub enum Place {
     /// Member names, joined by dots. It is tried in the event, and then in `common`.
     At(&'static str),
+    InCommon(&'static str),
+    InParams(&'static str),
+    /// From paths in the event.
     By(&'static [&'static str], Derive),
 }
 
 /// For each field, the places that may hold it, the best first.
 pub type Table = &'static [(Field, &'static [Place])];
 
+/// The objects that are searched.
+const EVENT: usize = 0;
+const COMMON: usize = 1;
+const PARAMS: usize = 2;
+
 /// A `Place`, by the numbers of its paths.
-enum Source {
-    Path(usize),
+enum Lookup {
+    Path { object: usize, number: usize },
     Derived(Vec<usize>, Derive),
 }
 
@@ -42,17 +61,14 @@ enum Source {
 #[derive(Default)]
 pub struct Fields {
     paths: Paths,
-    sources: Vec<(Field, Source)>,
+    lookups: [Vec<Lookup>; FIELDS],
 }
 
-const EVENT: usize = 0;
-const COMMON: usize = 1;
-
-/// The values of one event and of its `common`, by the number of their path.
+/// The values of one event, of its `common` and of its request's `params`, by the number of their path.
 pub struct Found<'a> {
     fields: &'a Fields,
     json: &'a [u8],
-    values: [Vec<Range<usize>>; 2],
+    values: [Vec<Range<usize>>; 3],
 }
 
 impl Fields {
@@ -62,28 +78,35 @@ impl Fields {
         for &(field, places) in table.iter().filter(|(field, _)| own.iter().all(|(other, _)| other != field)) {
             for place in places {
                 match place {
-                    Place::At(path) => fields.add(field, path),
+                    Place::At(path) => fields.add(field, path, &[EVENT, COMMON]),
+                    Place::InCommon(path) => fields.add(field, path, &[COMMON]),
+                    Place::InParams(name) => fields.add(field, name, &[PARAMS]),
                     Place::By(paths, derive) => {
                         let numbers = paths.iter().map(|path| fields.paths.add(path.split('.'))).collect();
-                        fields.sources.push((field, Source::Derived(numbers, *derive)));
+                        fields.lookups[field as usize].push(Lookup::Derived(numbers, *derive));
                     }
                 }
             }
         }
-        own.iter().for_each(|&(field, path)| fields.add(field, path));
+        own.iter().for_each(|&(field, path)| fields.add(field, path, &[EVENT, COMMON]));
         fields
     }
 
-    fn add(&mut self, field: Field, path: &str) {
-        self.sources.extend(self.paths.add_dotted(path).map(|number| (field, Source::Path(number))));
+    fn add(&mut self, field: Field, path: &str, objects: &[usize]) {
+        let numbers: Vec<_> = self.paths.add_dotted(path).collect();
+        for &object in objects {
+            self.lookups[field as usize].extend(numbers.iter().map(|&number| Lookup::Path { object, number }));
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.paths.len() == 0
     }
 
     /// Visits each event with its fields, which are all found in one pass over it.
-    pub fn each(&self, Batch { text, events, .. }: &mut Batch, mut visit: impl FnMut(&mut Event, &Found)) {
-        if self.sources.is_empty() {
-            return;
-        }
+    pub fn each(&self, Batch { text, events, params, .. }: &mut Batch, mut visit: impl FnMut(&mut Event, &Found)) {
         let mut found = Found { fields: self, json: text, values: Default::default() };
+        found.search(PARAMS, params);
         for group in events.chunk_by_mut(|a, b| a.common == b.common) {
             found.search(COMMON, &group[0].common);
             for event in group {
@@ -96,38 +119,51 @@ impl Fields {
 
 /// The paths that a table has for a field, to edit it by.
 pub fn paths_of(table: Table, field: Field) -> Paths {
-    let mut paths = Paths::default();
-    for place in table.iter().filter(|(each, _)| *each == field).flat_map(|(_, places)| *places) {
-        if let Place::At(path) = place {
-            paths.add_dotted(path).for_each(drop);
-        }
-    }
-    paths
+    let places = table.iter().filter(|(each, _)| *each == field).flat_map(|(_, places)| *places);
+    Paths::dotted(places.filter_map(|place| if let Place::At(path) = place { Some(*path) } else { None }))
 }
 
 impl<'a> Found<'a> {
-    fn search(&mut self, side: usize, object: &Range<usize>) {
-        let values = &mut self.values[side];
+    fn search(&mut self, object: usize, place: &Range<usize>) {
+        let values = &mut self.values[object];
         values.clear();
         values.resize(self.fields.paths.len(), 0..0);
-        self.fields.paths.find(self.json, object, |number, member| {
+        self.fields.paths.find(self.json, place, |number, member| {
             if values[number].is_empty() {
                 values[number] = member.value;
             }
         });
     }
 
-    fn text(&self, side: usize, number: usize) -> Text<'a> {
-        paths::text(&self.json[self.values[side][number].clone()])
+    fn value(&self, object: usize, number: usize) -> &'a [u8] {
+        &self.json[self.values[object][number].clone()]
     }
 
-    /// The best string, number or boolean that may be the field, of those that `is_usable`.
+    fn text(&self, lookup: &Lookup) -> Text<'a> {
+        match lookup {
+            Lookup::Path { object, number } => paths::text(self.value(*object, *number)),
+            Lookup::Derived(numbers, derive) => derive(&|index| paths::text(self.value(EVENT, numbers[index]))),
+        }
+    }
+
+    /// What `read` makes of the best string, number or boolean that it takes for the field.
+    pub fn first<T>(&self, field: Field, mut read: impl FnMut(Cow<'a, str>) -> Option<T>) -> Option<T> {
+        self.fields.lookups[field as usize].iter().find_map(|lookup| read(self.text(lookup)?))
+    }
+
     pub fn find(&self, field: Field, is_usable: impl Fn(&str) -> bool) -> Text<'a> {
-        let usable = |text: Text<'a>| text.filter(|text| is_usable(text));
-        let mut sources = self.fields.sources.iter().filter(|(each, _)| *each == field);
-        sources.find_map(|(_, source)| match source {
-            Source::Path(number) => usable(self.text(EVENT, *number)).or_else(|| usable(self.text(COMMON, *number))),
-            Source::Derived(numbers, derive) => usable(derive(&|index| self.text(EVENT, numbers[index]))),
-        })
+        self.first(field, |text| is_usable(&text).then_some(text))
+    }
+
+    /// The best string that is not empty, as JSON. Empty if there is none.
+    pub fn string(&self, field: Field) -> Cow<'a, [u8]> {
+        let as_json = |lookup: &Lookup| match lookup {
+            Lookup::Path { object, number } => self.value(*object, *number).into(),
+            Lookup::Derived(..) => {
+                self.text(lookup).and_then(|text| serde_json::to_vec(&text).ok()).unwrap_or_default().into()
+            }
+        };
+        let mut values = self.fields.lookups[field as usize].iter().map(as_json);
+        values.find(|json: &Cow<[u8]>| matches!(json[..], [b'"', _, .., b'"'])).unwrap_or_default()
     }
 }

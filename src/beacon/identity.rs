@@ -185,6 +185,8 @@ pub struct Identity {
     pub session: Id,
     /// Text, never a number: these ids outgrow a double.
     pub user: Vec<u8>,
+    /// A script has set `user`, which then counts for more than an event's.
+    pub has_script_user: bool,
     /// Of the first event that names its visitor. Such a request gets no cookie.
     pub named: Option<Box<Sender>>,
     /// Identity cookies are neither read nor set.
@@ -202,7 +204,7 @@ impl Identity {
         [
             if own.visitor.is_empty() { visitor } else { own.visitor.as_bytes() },
             if own.takes_session() { session } else { own.session.as_bytes() },
-            if own.user.is_empty() { &self.user } else { own.user.as_bytes() },
+            if own.user.is_empty() || self.has_script_user { &self.user } else { own.user.as_bytes() },
         ]
     }
 

@@ -21,6 +21,8 @@ pub struct Keys {
     all: BTreeSet<Vec<u8>>,
     /// Those that `hide` looks for. Only ASCII, so that no character is overwritten in part.
     sought: Vec<Vec<u8>>,
+    /// It is hidden as a key is, but names the source only if no key does.
+    secret: Option<Vec<u8>>,
 }
 
 impl Keys {
@@ -32,6 +34,17 @@ impl Keys {
             return;
         }
         self.all.insert(key.to_vec());
+        self.seek(key);
+    }
+
+    pub fn add_secret(&mut self, secret: &[u8]) {
+        if !secret.is_empty() {
+            self.secret = Some(secret.into());
+            self.seek(secret);
+        }
+    }
+
+    fn seek(&mut self, key: &[u8]) {
         if key.len() >= MIN_SOUGHT && key.is_ascii() && self.sought.len() < MAX_SOUGHT {
             self.sought.push(key.to_vec());
         }
@@ -46,9 +59,8 @@ impl Keys {
         self.all.contains(key) || !key.is_empty() && key.iter().all(|&byte| byte == HIDDEN)
     }
 
-    /// Whether there is a key, and none that is not listed. Without a list, anything passes.
-    pub fn pass(&self, listed: &Self) -> bool {
-        listed.is_empty() || !self.is_empty() && self.all.is_subset(&listed.all)
+    pub fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.all.iter().chain(self.secret.iter().filter(|_| self.is_empty())).map(Vec::as_slice)
     }
 
     pub fn occur_in(&self, text: &[u8]) -> bool {
@@ -73,11 +85,15 @@ impl KeyPlaces {
 
     /// Whether a field of a query or a form is a key, which then joins `keys`.
     pub fn take_field(&self, name: &[u8], value: &[u8], keys: &mut Keys) -> bool {
-        let is_key = self.exist() && form::is_any(&percent::decode(name), self.names);
-        if is_key {
-            keys.add(&percent::decode(value));
+        if !self.exist() {
+            return false;
         }
-        is_key
+        match percent::decode(name) {
+            name if form::is_any(&name, self.names) => keys.add(&percent::decode(value)),
+            name if form::is_any(&name, self.secret.as_slice()) => keys.add_secret(&percent::decode(value)),
+            _ => return false,
+        }
+        true
     }
 
     /// Takes the keys out of a batch and the payload that it was read from. Returns whether the payload held one.

@@ -52,12 +52,19 @@ impl Paths {
         *end.number.get_or_insert(self.count - 1)
     }
 
+    pub fn dotted<'a>(list: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut paths = Self::default();
+        list.into_iter().for_each(|path| paths.add_dotted(path).for_each(drop));
+        paths
+    }
+
     /// Adds a member that has this very name, and then the path that its dots make of it.
     pub fn add_dotted(&mut self, path: &str) -> impl Iterator<Item = usize> + use<> {
         [Some(self.add([path])), path.contains('.').then(|| self.add(path.split('.')))].into_iter().flatten()
     }
 
-    /// Visits each member of the object at `place` that a path leads to, with that path's number.
+    /// Visits each member of the object at `place` that a path leads to, with that path's number. A path goes on into
+    /// each object of a list. One that leads into the member of another is not followed.
     pub fn find(&self, json: &[u8], place: &Range<usize>, mut visit: impl FnMut(usize, Member)) {
         if !place.is_empty() && self.count > 0 {
             self.root.walk(json, place.start, &mut visit);
@@ -65,7 +72,7 @@ impl Paths {
     }
 
     /// Edits the members of the object at `place`, given their values, and leaves all its other bytes alone.
-    /// An object that grows moves to the end of `json`. No path may lead into the member of another.
+    /// An object that grows moves to the end of `json`.
     pub fn edit(&self, json: &mut Vec<u8>, place: &mut Range<usize>, mut edit: impl FnMut(&[u8]) -> Edit) {
         let (mut edited, mut copied) = (Vec::new(), place.start);
         self.find(json, place, |_, Member { start, value }| match edit(&json[value.clone()]) {
@@ -101,7 +108,7 @@ impl Node {
             let value = string_end(json, at) + 1;
             let child = self.child(&json[at..value - 1]);
             let end = match child {
-                Some(child) if json[value] == b'{' && !child.children.is_empty() => child.walk(json, value, visit),
+                Some(child) if child.number.is_none() => child.enter(json, value, visit),
                 _ => value_end(json, value),
             };
             if let Some(number) = child.and_then(|child| child.number) {
@@ -110,6 +117,20 @@ impl Node {
             at = end + usize::from(json[end] == b',');
         }
         at + 1
+    }
+
+    /// Goes through a value of any kind, and returns its end.
+    fn enter(&self, json: &[u8], mut at: usize, visit: &mut impl FnMut(usize, Member)) -> usize {
+        match json[at] {
+            b'{' => self.walk(json, at, visit),
+            b'[' => {
+                while json[at] != b']' {
+                    at = self.enter(json, at + 1, visit);
+                }
+                at + 1
+            }
+            _ => value_end(json, at),
+        }
     }
 
     fn child(&self, quoted: &[u8]) -> Option<&Self> {
@@ -167,12 +188,12 @@ mod tests {
 
     #[test]
     fn an_edit_changes_no_other_byte() {
-        let mut paths = Paths::default();
-        paths.add_dotted("a.b").for_each(drop);
+        let paths = Paths::dotted(["a.b", "a.b.c"]);
         let removed: fn() -> Edit = || Edit::Remove;
         for (before, edit, after) in [
             (r#"{"a":{"b":1,"c":1.10},"b":2}"#, removed, r#"{"a":{"c":1.10},"b":2}"#),
             (r#"{"a":{"c":"\u00e9","b":[1]},"a.b":2}"#, removed, r#"{"a":{"c":"\u00e9"}}"#),
+            (r#"{"a":[{"b":1},"b",[],[{"c":2,"b":3}]],"c":[]}"#, removed, r#"{"a":[{},"b",[],[{"c":2}]],"c":[]}"#),
             (r#"{"a":{"b":1,"b":2}}"#, removed, r#"{"a":{}}"#),
             (r#"{"a":{"b":1},"n":1e2}"#, || Edit::Replace(b"\"longer\"".into()), r#"{"a":{"b":"longer"},"n":1e2}"#),
         ] {

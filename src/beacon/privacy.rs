@@ -10,6 +10,7 @@ use serde::Deserialize;
 use sha2::Sha256;
 use uuid::Uuid;
 
+use super::Redaction;
 use super::mask::Mask;
 use crate::request::cookies;
 use crate::units::{self, Invalid};
@@ -32,6 +33,14 @@ pub struct Settings {
     pub record_headers: Vec<String>,
     #[serde(deserialize_with = "units::one_or_list")]
     pub record_cookies: Vec<String>,
+    #[serde(deserialize_with = "units::one_or_list")]
+    drop: Vec<String>,
+    #[serde(deserialize_with = "units::one_or_list")]
+    hash: Vec<String>,
+    hash_secret: Option<String>,
+    keep_raw: bool,
+    #[serde(skip)]
+    pub redaction: Redaction,
 }
 
 /// How much a client lets be recorded.
@@ -50,6 +59,21 @@ impl Settings {
         let secret = self.visitor_secret.as_ref();
         Invalid::unless(secret.is_none() || self.cookieless, "visitor_secret", "needs `cookieless = true`")?;
         Invalid::unless(secret.is_none_or(|secret| secret.len() >= 16), "visitor_secret", "must be 16 bytes or more")?;
+        let secret = self.hash_secret.as_deref().map(str::trim);
+        Invalid::unless(self.hash.is_empty() || secret.is_some(), "hash", "needs a `hash_secret`")?;
+        Invalid::unless(secret.is_none_or(|secret| secret.len() >= 16), "hash_secret", "must be 16 bytes or more")?;
+        for (key, paths) in [("drop", &self.drop), ("hash", &self.hash)] {
+            // A path that matches nothing would leak in silence.
+            let is_odd =
+                |path: &&String| path.split('.').any(|name| name.is_empty() || name == "*" || name != name.trim());
+            if let Some(path) = paths.iter().find(is_odd) {
+                return Err(Invalid::new(
+                    key,
+                    format!("{path:?} must be member names joined by dots, with no wildcard"),
+                ));
+            }
+        }
+        self.redaction = Redaction::new(&self.drop, &self.hash, secret);
         for origin in &mut self.allowed_origins {
             *origin = origin.trim_end_matches('/').to_ascii_lowercase();
             let host = origin.split_once("://").map(|(_, host)| host.strip_prefix("*.").unwrap_or(host));
@@ -89,6 +113,11 @@ impl Settings {
         } else {
             Consent::Full
         }
+    }
+
+    /// Input that was not understood cannot be searched by path.
+    pub fn withholds_raw(&self) -> bool {
+        self.redaction.is_on() && !self.keep_raw
     }
 
     pub fn mask(&self, consent: Consent) -> Mask {

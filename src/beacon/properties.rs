@@ -116,6 +116,7 @@ fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
         headers: b"",
         cookies: b"",
         dialect: "",
+        source: "",
         access: None,
     });
     Some(batch.records("t", "t.rejected").map(|record| frame.pieces(&record, |pieces| pieces.concat())).collect())

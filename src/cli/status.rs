@@ -31,6 +31,26 @@ fn describe(status: &Value) -> String {
         format!("refused   {}", by_reason(&status["requests_refused_total"])),
         format!("journal   {}, {}", tier("memory"), tier("spill")),
     ];
+    table(
+        &mut lines,
+        &status["sources"],
+        ["SOURCE", "ACCEPTED", "REJECTED", "LIMITED", "RATE LIMIT", "KEYS LAST USED"],
+        |source| {
+            let mut cells =
+                ["accepted_total", "rejected_total", "limited_total"].map(|key| source[key].to_string()).to_vec();
+            cells.push(if source["rate_limit"] == 0 { "none".into() } else { format!("{}/s", source["rate_limit"]) });
+            let last_used = (1..).map_while(|place: usize| source["key_last_used_seconds"][place.to_string()].as_i64());
+            let ago = |time| {
+                if time == 0 {
+                    "not yet".into()
+                } else {
+                    format!("{} ago", age(&(status["time"].as_i64().unwrap_or(time) - time).into()))
+                }
+            };
+            cells.push(last_used.map(ago).collect::<Vec<String>>().join(", "));
+            cells
+        },
+    );
     table(&mut lines, &status["sinks"], ["SINK", "STATE", "DELIVERED", "BACKLOG", "OLDEST", "SET ASIDE"], |sink| {
         let [delivered, backlog, aside] =
             ["delivered_total", "backlog_records", "set_aside_total"].map(|key| sink[key].to_string());

@@ -14,6 +14,8 @@ use serde::de::DeserializeOwned;
 pub use source::Source;
 
 use crate::beacon::{identity, privacy};
+use crate::enrich::{self, Enricher};
+use crate::intake::{self, SourceSettings};
 use crate::os::Credentials;
 use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::record::Topic;
@@ -41,6 +43,8 @@ struct Tables {
     log: logging::Settings,
     identity: identity::Settings,
     privacy: privacy::Settings,
+    enrich: enrich::Settings,
+    source: BTreeMap<String, SourceSettings>,
     journal: journal::Settings,
     lua: lua::Settings,
     route: Vec<RouteSettings>,
@@ -62,8 +66,20 @@ impl Config {
     }
 
     fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
-        let Tables { mut server, admin, log, identity, privacy, mut journal, lua, route, php, sink } =
-            document.read()?;
+        let Tables {
+            mut server,
+            admin,
+            log,
+            identity,
+            privacy,
+            enrich,
+            source: apps,
+            mut journal,
+            lua,
+            route,
+            php,
+            sink,
+        } = document.read()?;
         let folder = source.folder();
         server.resolve(&folder).map_err(|invalid| invalid.under("server"))?;
         admin.validate().map_err(|invalid| invalid.under("admin"))?;
@@ -91,14 +107,24 @@ impl Config {
             let settings = written.resolve(&name, &folder, &credentials).map_err(|invalid| invalid.under(&key))?;
             pools.insert(name, &*Box::leak(Box::new(php::Pool::new(settings))));
         }
+        let mut sources = BTreeMap::new();
+        for (name, written) in apps {
+            let key = format!("source.{name}");
+            check_name(&key, &name)?;
+            let app = intake::Source::new(&name, written).map_err(|invalid| invalid.under(&key))?;
+            sources.insert(name, &*Box::leak(Box::new(app)));
+        }
         let mut program = lua::Program::new(lua, &folder).map_err(|invalid| invalid.under("lua"))?;
         let keys: Vec<_> = (0..route.len()).map(|index| format!("route[{index}]")).collect();
-        let build =
-            |(route, key): (RouteSettings, &String)| route.build(key, &pools, &mut program).map_err(|e| e.under(key));
+        let build = |(route, key): (RouteSettings, &String)| {
+            route.build(key, &pools, &sources, &mut program).map_err(|e| e.under(key))
+        };
         let routes: Vec<Route> = route.into_iter().zip(&keys).map(build).collect::<Result<_, _>>()?;
         for (index, (route, key)) in routes.iter().zip(&keys).enumerate() {
-            if let Some(first) = routes[..index].iter().position(|first| route.takes_events() && first.shadows(route)) {
-                return Err(Invalid::new(key, format!("can never be reached: {} gets all its requests", keys[first])));
+            if let Some(clash) =
+                routes[..index].iter().zip(&keys).find_map(|(first, name)| route.clash_with(first, name))
+            {
+                return Err(Invalid::new(key, clash));
             }
             route.check_variables(&program).map_err(|invalid| invalid.under(key))?;
         }
@@ -113,6 +139,7 @@ impl Config {
             router: Router::new(routes),
             identity,
             privacy: privacy.resolve().map_err(|invalid| invalid.under("privacy"))?,
+            enricher: Enricher::open(&enrich, &folder).map_err(|invalid| invalid.under("enrich"))?,
             proxies: Proxies { trusted: server.trusted_proxies.clone(), header: server.client_address_header.clone() },
             send_timeout: server.send_timeout,
             body_timeout: server.body_timeout,
@@ -122,7 +149,7 @@ impl Config {
     }
 }
 
-/// The names of sinks and pools go into file names and metric labels.
+/// The names of sinks, pools and sources go into file names and metric labels.
 fn check_name(key: &str, name: &str) -> Result<(), Invalid> {
     let is_plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
     Invalid::unless(is_plain && (1..=64).contains(&name.len()), key, "a name is up to 64 letters, digits, `_` or `-`")

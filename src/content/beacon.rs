@@ -1,11 +1,11 @@
 //! `content = "beacon"`: takes events in one dialect, and answers as that dialect does.
 
 use hyper::{Method, StatusCode};
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 
 use super::{Defaults, Surroundings, Visit, redirect};
 use crate::beacon::dialect::{self, Dialect, Purpose};
-use crate::beacon::{Keys, identity};
+use crate::beacon::identity;
 use crate::intake::Rules;
 use crate::request::{HostName, Refusal};
 use crate::units::{self, Invalid};
@@ -20,16 +20,10 @@ const DEFAULTS: Defaults = Defaults {
 #[derive(Deserialize)]
 pub struct Settings {
     dialect: Option<String>,
-    #[serde(default, deserialize_with = "some_list")]
-    write_keys: Option<Vec<String>>,
     #[serde(default, deserialize_with = "units::one_or_list")]
     redirect_hosts: Vec<HostName>,
     #[serde(flatten)]
     intake: toml::Table,
-}
-
-fn some_list<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
-    units::one_or_list(deserializer).map(Some)
 }
 
 pub struct Beacon {
@@ -40,16 +34,8 @@ pub struct Beacon {
 impl Beacon {
     pub fn new(settings: Settings, route: &Surroundings) -> Result<(Self, Defaults), Invalid> {
         let dialect = settings.dialect.as_deref().map_or(Ok(dialect::NATIVE), find_dialect)?;
-        let mut rules = Rules::new(units::read(settings.intake)?, dialect)?;
+        let mut rules = Rules::new(units::read(settings.intake)?, dialect, route.sources)?;
         rules.prefix = route.prefix.map(|prefix| prefix.strip_suffix(b"/").unwrap_or(prefix).into());
-        if let Some(keys) = settings.write_keys {
-            Invalid::unless(dialect.keys.exist(), "write_keys", "needs a `dialect` whose SDKs send a key")?;
-            Invalid::unless(keys.len() <= Keys::MAX_LISTED, "write_keys", "holds more than 10,000 keys")?;
-            // A key from a file or a secret store often ends in a newline.
-            keys.iter().for_each(|key| rules.write_keys.add(key.trim().as_bytes()));
-            let is_usable = !rules.write_keys.is_empty() && keys.iter().all(|key| !key.trim().is_empty());
-            Invalid::unless(is_usable, "write_keys", "needs at least one key, and none that is empty")?;
-        }
         let has_links = dialect.endpoints.iter().any(|endpoint| matches!(endpoint.purpose, Purpose::Link(_)));
         Invalid::unless(
             has_links || settings.redirect_hosts.is_empty(),

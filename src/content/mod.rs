@@ -14,7 +14,7 @@ use futures_util::stream::LocalBoxStream;
 use serde::Deserialize;
 
 use crate::beacon::identity::{Identity, Mode};
-use crate::intake::{Intake, Rules};
+use crate::intake::{Intake, Rules, Source};
 use crate::php::Pool;
 use crate::request::{Refusal, Reply, Request};
 use crate::units::{self, Invalid, MIB};
@@ -45,6 +45,7 @@ pub struct Surroundings<'a> {
     pub prefix: Option<&'a [u8]>,
     pub has_handlers: bool,
     pub pools: &'a BTreeMap<String, &'static Pool>,
+    pub sources: &'a BTreeMap<String, &'static Source>,
 }
 
 /// What a route does unless it says otherwise.
@@ -98,7 +99,7 @@ impl Content {
             Kind::Gif => (Self::Fixed(fixed::Fixed::gif(units::read(keys)?)), Defaults::PLAIN),
             Kind::Lua => (Self::Fixed(fixed::Fixed::lua(units::read(keys)?, route)?), Defaults::PLAIN),
             Kind::Php => (Self::Php(php::Php::new(units::read(keys)?, route)?), php::DEFAULTS),
-            Kind::Redirect => (Self::Redirect(redirect::Redirect::new(units::read(keys)?)?), redirect::DEFAULTS),
+            Kind::Redirect => (Self::Redirect(redirect::Redirect::new(units::read(keys)?, route)?), redirect::DEFAULTS),
             Kind::Return => (Self::Fixed(fixed::Fixed::text(units::read(keys)?)?), Defaults::PLAIN),
             Kind::Tracker => (units::read(keys).map(|NoKeys {}| Self::Tracker)?, tracker::DEFAULTS),
         })

@@ -5,7 +5,7 @@ use hyper::header::{CACHE_CONTROL, HeaderValue, LOCATION};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 use serde::Deserialize;
 
-use super::{Defaults, Visit};
+use super::{Defaults, Surroundings, Visit};
 use crate::beacon::{dialect, identity};
 use crate::intake::Rules;
 use crate::request::{HostName, Refusal, Reply, form, percent};
@@ -32,11 +32,11 @@ pub struct Redirect {
 }
 
 impl Redirect {
-    pub fn new(settings: Settings) -> Result<Self, Invalid> {
+    pub fn new(settings: Settings, route: &Surroundings) -> Result<Self, Invalid> {
         Invalid::unless(!settings.redirect_hosts.is_empty(), "content", "a redirect route needs `redirect_hosts`")?;
         let status = Some(settings.status.unwrap_or(302)).filter(|status| matches!(status, 301..=303 | 307 | 308));
         let status = status.and_then(|status| StatusCode::from_u16(status).ok());
-        let mut rules = Rules::new(units::read(settings.intake)?, dialect::NATIVE)?;
+        let mut rules = Rules::new(units::read(settings.intake)?, dialect::NATIVE, route.sources)?;
         // A click's `Referer` is any page that holds the link.
         rules.checks_origin = false;
         Ok(Self {

@@ -22,10 +22,12 @@ impl Intake {
         let (dialect, below) = (rules.dialect, rules.prefix.as_ref().map(Vec::len));
         let claimed = below.and_then(|below| dialect.endpoint(&request.path[below..]));
         let (endpoint, key) = claimed.unwrap_or((&dialect.endpoints[0], None));
+        self.findings.payload_fields = endpoint.wrapping.unwrap_or(dialect.wrapping).query_fields;
         let keys = self.call.take().map(|earlier| earlier.keys).unwrap_or_default();
         let call = self.call.insert(Call { rules, endpoint, keys, key_in_path: String::new() });
         if let Some(read) = dialect.keys.header {
-            call.keys.add(&read(&request.head.headers).unwrap_or_default());
+            let add = if dialect.keys.secret.is_some() { Keys::add_secret } else { Keys::add };
+            add(&mut call.keys, &read(&request.head.headers).unwrap_or_default());
             request.head.headers.remove(AUTHORIZATION);
         }
         if let Some((below, key)) = below.zip(key) {
@@ -56,7 +58,7 @@ impl Intake {
     /// Words a refusal as the dialect does.
     pub fn refuse(&self, refusal: Refusal, request: &mut Request, reply: &mut Reply) {
         let Some(call) = &self.call else { return };
-        call.rules.dialect.refuse(refusal, reply);
+        call.rules.dialect.explain.inspect(|explain| explain(refusal, reply));
         // Scripts and the tail still see a refused request, and a payload that was not decoded may hold any key.
         if call.rules.dialect.keys.exist() && self.read_by.is_none_or(|rules| !std::ptr::eq(rules, call.rules)) {
             request.body.replace(Default::default());
@@ -81,11 +83,13 @@ impl Call {
         self.hide_in_head(request, query);
     }
 
-    /// Gives the request this query, and overwrites the key in the name of the cookie that PostHog's browser SDK sets.
+    /// Gives the request this query, and overwrites the key in the names of PostHog's and Mixpanel's cookies.
     fn hide_in_head(&self, request: &mut Request, query: Vec<u8>) {
         for (_, line) in request.head.headers.iter_mut().filter(|(name, _)| *name == COOKIE) {
             let mut text = line.as_bytes().to_vec();
-            let cookies = text.split_mut(|&byte| byte == b';').filter(|cookie| cookie.trim_ascii().starts_with(b"ph_"));
+            let cookies = text
+                .split_mut(|&byte| byte == b';')
+                .filter(|cookie| matches!(cookie.trim_ascii(), [b'p', b'h', b'_', ..] | [b'm', b'p', b'_', ..]));
             cookies
                 .filter_map(|cookie| cookie.split_mut(|&byte| byte == b'=').next())
                 .for_each(|name| self.keys.hide(name));

@@ -1,26 +1,32 @@
 //! A request's events, from its bytes to their commit: `open`, `read`, any edits by scripts, and `commit`.
 
 mod call;
+mod job;
+mod labels;
 mod masking;
 mod reading;
 mod records;
 mod rules;
+mod source;
 mod store;
 mod verdict;
 
 use std::cell::Cell;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
+pub use job::Treatment;
 pub use records::{Ending, Recording};
 pub use rules::Rules;
+pub use source::{Settings as SourceSettings, Source, Sources};
 pub use store::{Store, Unstored};
 
 use crate::beacon::Batch;
 use crate::journal::Entries;
 use crate::request::Refusal;
-use crate::variables::Findings;
+use crate::variables::{Findings, Payload};
 use call::Call;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -42,7 +48,12 @@ pub struct Intake {
     call: Option<Call>,
     /// The rules that `batch` was decoded by. Its events are recorded wherever a script sends the request next.
     read_by: Option<&'static Rules>,
+    source: Option<&'static Source>,
+    /// How long the source's rate limit has its client wait.
+    pub wait: Duration,
     pub batch: Batch,
+    /// A script has changed members of the events, so what was taken from them must be taken again.
+    pub is_edited: bool,
     /// What `batch` was first decoded from, in case a script changes it and then fails.
     input: Bytes,
     pub findings: Findings,
@@ -57,6 +68,10 @@ pub struct Intake {
 impl Intake {
     pub fn state(&self) -> State {
         self.state
+    }
+
+    pub fn source(&self) -> Option<&'static Source> {
+        self.source
     }
 
     pub fn has_read_events(&self) -> bool {
@@ -88,7 +103,7 @@ impl Intake {
 
     /// The memory that it takes.
     pub fn size(&self) -> usize {
-        let exposed = self.findings.exposed.as_ref().map_or(0, |exposed| exposed.sent.len() + exposed.text.len());
-        self.batch.size() + self.outbox.capacity() + exposed
+        let payload = if let Payload::Replaced(text) = &self.findings.payload { text.len() } else { 0 };
+        self.batch.size() + self.outbox.capacity() + payload
     }
 }

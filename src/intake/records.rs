@@ -4,16 +4,18 @@ use std::mem;
 
 use hyper::header::{REFERER, USER_AGENT};
 
+use super::labels::Labeller;
 use super::masking::censor_rest;
 use super::verdict::{Case, Verdict, verdict};
-use super::{Intake, State, Store, Unstored};
+use super::{Intake, Source, State, Store, Treatment, Unstored};
 use crate::beacon::dialect::NATIVE;
+use crate::beacon::privacy::Consent;
 use crate::beacon::{self, Batch};
 use crate::journal::{self, Entry};
 use crate::record::{self, Access, Envelope, Fault, Record, Rejection, Topic};
 use crate::request::Refusal;
 use crate::tail::Kind;
-use crate::variables::{Censor, Policy, Template, View};
+use crate::variables::{Censor, Payload, Policy, Template, View};
 
 /// What nginx logs for a client that left.
 const CLIENT_CLOSED: u16 = 499;
@@ -22,11 +24,23 @@ const CLIENT_CLOSED: u16 = 499;
 pub struct Recording {
     pub accepted: Topic,
     pub rejected: Topic,
+    /// The route names `rejected`, which then holds for all its sources.
+    pub names_rejected: bool,
     /// `accepted`, and those in `topic_map`.
     pub listed: Vec<Topic>,
     pub format: Option<Template>,
     /// False on a route that records the request itself.
     pub takes_events: bool,
+}
+
+impl Recording {
+    /// The topic and the rejected topic of a source's records.
+    pub fn topics<'a>(&'a self, source: Option<&'a Source>) -> (&'a Topic, &'a Topic) {
+        match source.and_then(|source| source.topics.as_ref()) {
+            Some((own, rejected)) => (own, if self.names_rejected { &self.rejected } else { rejected }),
+            None => (&self.accepted, &self.rejected),
+        }
+    }
 }
 
 /// How a request stands when it is committed.
@@ -35,6 +49,7 @@ pub struct Ending<'a> {
     pub recording: Option<&'static Recording>,
     pub view: View<'a>,
     pub policy: Policy<'a>,
+    pub treatment: Treatment,
     pub refusal: Option<Refusal>,
     pub script_error: Option<&'a str>,
     pub may_wait: bool,
@@ -67,18 +82,21 @@ impl Intake {
             Verdict::OptedOut => return only_outbox(self).inspect(|()| store.opted_out.add(1)),
             Verdict::Nothing => return only_outbox(self),
             Verdict::Events | Verdict::Input if self.batch.events.is_empty() => return only_outbox(self),
-            Verdict::Events => {}
+            Verdict::Events => self.take_in_edits(view),
             Verdict::Input => {
-                let mut input = self.input.to_vec();
+                self.take_in_edits(view);
+                let mut input = if let Payload::Replaced(text) = &self.findings.payload {
+                    text.clone()
+                } else {
+                    self.input.to_vec()
+                };
                 self.call.iter().for_each(|call| call.keys.hide(&mut input));
-                let rejection = Rejection::new(Fault::ScriptError, script_error.unwrap_or_default(), &input);
-                self.batch.events = vec![rejection.into()];
+                self.batch.events =
+                    vec![Rejection::new(Fault::ScriptError, script_error.unwrap_or_default(), &input).into()];
             }
             Verdict::Access => {
-                // A line in a `format` has no `params`, so none can keep it from being written.
-                let query = if recording.format.is_some() { b"" } else { view.request.query() };
                 if self.batch.events.is_empty() {
-                    self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..beacon::params_only(query) };
+                    self.describe_request(recording, ending);
                 }
                 self.record_limit = usize::MAX;
                 let status =
@@ -99,6 +117,31 @@ impl Intake {
         written
     }
 
+    /// What was taken from the events must not outlive what scripts have changed in them.
+    fn take_in_edits(&mut self, View { request, identity, .. }: &View) {
+        if let (Some(rules), true) = (self.read_by, mem::take(&mut self.is_edited)) {
+            let reads_senders = identity.consent == Consent::Full;
+            Labeller { rules, arrival: request.time, reads_senders, enrichment: None }.label(&mut self.batch);
+            self.findings.payload = Payload::Replaced(self.batch.to_json());
+        }
+        if identity.has_script_user {
+            self.batch.events.iter_mut().flat_map(|event| &mut event.sender).for_each(|own| own.user = Box::default());
+        }
+    }
+
+    /// Makes the batch of a request that carries no events.
+    fn describe_request(&mut self, recording: &Recording, ending: &Ending) {
+        let Ending { view: View { request, identity, .. }, treatment, .. } = ending;
+        // A line in a `format` has no `params`, so none can keep it from being written.
+        let query = if recording.format.is_some() { b"" } else { request.query() };
+        self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..beacon::params_only(query) };
+        treatment.redact(&mut self.batch);
+        if let Some(enrichment) = treatment.enrichment(request.client, request.header(USER_AGENT), identity.consent) {
+            enrichment.write_for_request(&mut self.batch.facts);
+            self.batch.events[0].facts = 0..self.batch.facts.len();
+        }
+    }
+
     /// Replaces the accepted events with lines in the outbox.
     fn write_lines(&mut self, format: &Template, recording: &Recording, view: &View) -> Result<(), Refusal> {
         let (limit, time) = (self.record_limit.saturating_add(self.outbox.size()), view.request.time.as_millisecond());
@@ -107,7 +150,7 @@ impl Intake {
             if mem::replace(&mut is_wanted, format.is_per_event()) {
                 let view = &View { sender: event.sender.as_deref(), ..*view };
                 let [key, ..] = view.identity.ids_of(view.sender);
-                let topic = event.topic().unwrap_or(&recording.accepted);
+                let topic = event.topic().unwrap_or(recording.topics(self.source).0);
                 self.outbox.push(Entry { topic, key, time, payload: &format.render(view, &text[event.json.clone()]) });
             }
             if self.outbox.size() > limit {
@@ -136,6 +179,7 @@ impl Intake {
             host: request.host(),
             path: &request.path,
             dialect: self.read_by.map(|rules| rules.dialect.name).filter(|name| *name != NATIVE.name).unwrap_or(""),
+            source: self.source.map_or("", |source| &source.name),
             ua: request.header(USER_AGENT),
             referer: request.header(REFERER),
             uuid: identity.visitor.as_bytes(),
@@ -149,7 +193,8 @@ impl Intake {
             cookies,
             access,
         });
-        let records = || batch.records(&recording.accepted, &recording.rejected);
+        let (accepted, rejected) = recording.topics(self.source);
+        let records = || batch.records(accepted, rejected);
 
         let (mut payloads, mut size) = (0, 0);
         for record in records() {
@@ -175,7 +220,9 @@ impl Intake {
                 });
             }
         };
-        store.commit(size, fill, &self.outbox, ending.may_wait).inspect(|()| store.count(batch))
+        store
+            .commit(size, fill, &self.outbox, ending.may_wait)
+            .inspect(|()| store.count(batch, self.source, self.outbox.len()))
     }
 }
 

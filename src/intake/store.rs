@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
+use super::Source;
 use crate::beacon::Batch;
 use crate::journal::{Commit, Entries, Full, Writer};
 use crate::logging::Throttle;
@@ -100,9 +101,15 @@ impl Store {
         (4 * outage).clamp(*RETRY_AFTER.start(), *RETRY_AFTER.end())
     }
 
-    pub(super) fn count(&self, batch: &Batch) {
+    /// `lines` were in the outbox, and so count as accepted already.
+    pub(super) fn count(&self, batch: &Batch, source: Option<&Source>, lines: usize) {
         let rejections = batch.events.iter().filter_map(|event| event.rejection.as_ref());
         let rejected = rejections.inspect(|rejection| self.rejected[rejection.fault as usize].add(1)).count();
-        self.accepted.add(batch.events.iter().filter(|event| !event.is_dropped).count() - rejected);
+        let accepted = batch.events.iter().filter(|event| !event.is_dropped).count() - rejected;
+        self.accepted.add(accepted);
+        if let Some(source) = source {
+            source.accepted.add(accepted + lines);
+            source.rejected.add(rejected);
+        }
     }
 }

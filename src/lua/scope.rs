@@ -4,6 +4,7 @@ use bytes::Bytes;
 use hyper::header::CONTENT_TYPE;
 
 use super::runtime::Task;
+use crate::beacon::Redaction;
 use crate::beacon::identity::Identity;
 use crate::intake::Intake;
 use crate::record::Topic;
@@ -25,6 +26,7 @@ pub struct Scope<'a> {
     pub streamed: u64,
     /// The topics that the route lists.
     pub topics: &'static [Topic],
+    pub redaction: &'static Redaction,
 }
 
 impl Scope<'_> {

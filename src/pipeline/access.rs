@@ -43,7 +43,7 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     }
     match rules.map(|rules| intake.take_over(rules, request, identity)) {
         Some(Some(taken)) => taken?,
-        Some(None) => intake.read(request, identity, &worker.site.privacy, route.is_scripted).await?,
+        Some(None) => intake.read(request, identity, worker.site.treatment(), route.is_scripted).await?,
         None => {}
     }
     intake.set_state(route.lua.rewrite.or(route.lua.access).map_or(State::Pending, |_| State::AwaitingScript));
@@ -54,7 +54,7 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
     if exchange.request.edit != Edit::None && route.content.rules().is_some() {
         let Exchange { worker, request, identity, intake, .. } = exchange;
-        Box::pin(intake.read(request, identity, &worker.site.privacy, true)).await?;
+        Box::pin(intake.read(request, identity, worker.site.treatment(), true)).await?;
     }
     // As in nginx, a subrequest is not asked again whether it may pass.
     script::run(exchange, route.lua.access.filter(|_| exchange.request.depth == 0)).await?;

@@ -102,7 +102,17 @@ impl Exchange {
         let topics =
             self.home.and_then(|route| route.recording.as_ref()).map_or(&[][..], |recording| &recording.listed);
         let (context, streamed) = (script.get_or_insert_default(), self.outlet.streamed);
-        Scope { request, reply, identity, intake, values, context, streamed, topics }
+        Scope {
+            request,
+            reply,
+            identity,
+            intake,
+            values,
+            context,
+            streamed,
+            topics,
+            redaction: &self.worker.site.privacy.redaction,
+        }
     }
 
     /// Runs a handler of a phase that cannot wait, if there is one. Returns whether it ran to its end.

@@ -13,10 +13,11 @@ use crate::request::Refusal;
 /// `is_whole` says that the reply holds all of its body.
 pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
     let (true, Some(route)) = (exchange.enter(Stage::HeadFiltered), exchange.route) else { return Ok(()) };
-    if let Some(refusal) = exchange.refusal {
+    if exchange.refusal.is_some() {
         // A script may add headers to a refusal, but no client may take one for a success.
+        let status = exchange.reply.status;
         exchange.run_now(route.lua.header_filter)?;
-        exchange.reply.status = refusal.status();
+        exchange.reply.status = status;
         return Ok(());
     }
     add_own_headers(exchange);
@@ -56,8 +57,10 @@ fn add_own_headers(exchange: &mut Exchange) {
     if *refusal == Some(Refusal::MethodNotAllowed) {
         reply.headers.insert(ALLOW, worker.site.router.allowed_methods(request));
     }
-    if *refusal == Some(Refusal::JournalFull) {
-        reply.headers.insert(RETRY_AFTER, worker.store.retry_after().into());
+    match refusal {
+        Some(Refusal::JournalFull) => _ = reply.headers.insert(RETRY_AFTER, worker.store.retry_after().into()),
+        Some(Refusal::RateLimited) => _ = reply.headers.insert(RETRY_AFTER, (intake.wait.as_secs() + 1).into()),
+        _ => {}
     }
     // A page that cannot read a refusal takes it for a network error, and retries. With no route, it may be a beacon.
     if intake.purpose().is_some() || route.is_none() {

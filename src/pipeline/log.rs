@@ -72,6 +72,7 @@ fn try_commit(exchange: &mut Exchange, extent: Extent, may_wait: bool) -> Result
     let ending = Ending {
         recording: recording.filter(|recording| extent == Extent::All || recording.takes_events),
         view: View { streamed: outlet.streamed, ..View::new(request, reply, identity, values) },
+        treatment: worker.site.treatment(),
         policy: worker.site.policy(),
         refusal: exchange.refusal,
         script_error: script.as_ref().and_then(|script| script.error()),

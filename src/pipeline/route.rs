@@ -44,12 +44,31 @@ pub struct Route {
 impl Route {
     /// Each topic that the route can write, with the key that names it and its rejected topic.
     pub fn topics(&self) -> Vec<(&'static str, &Topic, &Topic)> {
-        let Some(Recording { accepted, rejected, listed, .. }) = &self.recording else { return Vec::new() };
-        listed.iter().map(|topic| (if topic == accepted { "topic" } else { "topic_map" }, topic, rejected)).collect()
+        let Some(recording @ Recording { accepted, rejected, listed, .. }) = &self.recording else { return Vec::new() };
+        let own = listed.iter().map(|topic| (if topic == accepted { "topic" } else { "topic_map" }, topic, rejected));
+        let sources = self.content.rules().into_iter().flat_map(|rules| &rules.sources.all);
+        let of_sources = sources.map(|source| recording.topics(Some(source)));
+        own.chain(of_sources.map(|(topic, rejected)| ("sources", topic, rejected))).collect()
+    }
+
+    /// Why this route, if it takes events, would not get them all with `first` before it.
+    pub fn clash_with(&self, first: &Self, name: &str) -> Option<String> {
+        let rules = self.content.rules()?;
+        if first.shadows(self) {
+            return Some(format!("can never be reached: {name} gets all its requests"));
+        }
+        let shares_host =
+            self.hosts.is_empty() && first.hosts.is_empty() || self.hosts.iter().any(|host| first.hosts.contains(host));
+        let other = first
+            .content
+            .rules()
+            .filter(|other| shares_host && other.prefix.is_some() && other.prefix == rules.prefix)?;
+        let path = other.dialect.shared_path(rules.dialect).filter(|_| other.dialect.name != rules.dialect.name)?;
+        Some(format!("shares the path {path} with {name}: give one of them another prefix or host"))
     }
 
     /// Whether this route, coming first, gets every request that `later` is for.
-    pub fn shadows(&self, later: &Self) -> bool {
+    fn shadows(&self, later: &Self) -> bool {
         let is_within = |all: &[HostName], some: &[HostName]| some.iter().all(|host| all.contains(host));
         let has_pattern = match (&self.pattern, &later.pattern) {
             (Pattern::Exact(all), Pattern::Exact(some)) => some.iter().all(|path| all.contains(path)),
@@ -69,10 +88,6 @@ impl Route {
             && has_methods
             && self.hosts.is_empty() == later.hosts.is_empty()
             && is_within(&self.hosts, &later.hosts)
-    }
-
-    pub fn takes_events(&self) -> bool {
-        self.content.rules().is_some()
     }
 
     /// Any route may declare a variable, so this waits until all are read.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::route::{Pattern, Route};
 use crate::beacon::identity::Mode;
 use crate::content::{Content, Defaults, Kind, Surroundings};
-use crate::intake::{Recording, Rules};
+use crate::intake::{Recording, Rules, Source};
 use crate::lua::{Program, WrittenHandlers};
 use crate::php::Pool;
 use crate::record::Topic;
@@ -59,6 +59,7 @@ impl Settings {
         mut self,
         key: &str,
         pools: &BTreeMap<String, &'static Pool>,
+        sources: &BTreeMap<String, &'static Source>,
         program: &mut Program,
     ) -> Result<Route, Invalid> {
         let (pattern, vars) = (self.pattern()?, Assignments::parse(&self.vars)?);
@@ -69,7 +70,7 @@ impl Settings {
             program.variables.extend(regex.capture_names().flatten().map(str::to_ascii_lowercase));
         }
         let prefix = if let Pattern::Prefix(prefix) = &pattern { Some(&prefix[..]) } else { None };
-        let surroundings = Surroundings { prefix, has_handlers: lua.any(), pools };
+        let surroundings = Surroundings { prefix, has_handlers: lua.any(), pools, sources };
         let (content, defaults) = Content::read(self.content, std::mem::take(&mut self.content_keys), &surroundings)?;
         Ok(Route {
             methods: self.methods(&defaults)?,
@@ -101,6 +102,7 @@ impl Settings {
         Ok(Some(Recording {
             accepted: topic.clone(),
             rejected: self.rejected_topic.clone().unwrap_or_else(|| topic.rejected()),
+            names_rejected: self.rejected_topic.is_some(),
             listed: [topic].into_iter().chain(rules.into_iter().flat_map(Rules::mapped_topics)).cloned().collect(),
             format: self.format.as_ref().map(parse).transpose().map_err(|message| Invalid::new("format", message))?,
             takes_events: rules.is_some(),

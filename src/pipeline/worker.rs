@@ -9,7 +9,8 @@ use hyper::{HeaderMap, StatusCode};
 use super::router::Router;
 use crate::beacon::identity::{self, Cookies};
 use crate::beacon::privacy;
-use crate::intake::Store;
+use crate::enrich::Enricher;
+use crate::intake::{Store, Treatment};
 use crate::journal::Writer;
 use crate::lua::{Program, Runtime};
 use crate::metrics::latency::Latency;
@@ -26,6 +27,7 @@ pub struct Site {
     pub router: Router,
     pub identity: identity::Settings,
     pub privacy: privacy::Settings,
+    pub enricher: Enricher,
     pub proxies: Proxies,
     pub send_timeout: Duration,
     pub body_timeout: Duration,
@@ -33,6 +35,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub(super) fn treatment(&'static self) -> Treatment {
+        Treatment { privacy: &self.privacy, enricher: &self.enricher }
+    }
+
     pub(super) fn policy(&self) -> Policy<'_> {
         Policy { privacy: &self.privacy, identity: &self.identity, proxies: &self.proxies }
     }

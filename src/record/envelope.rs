@@ -21,6 +21,7 @@ pub struct Envelope<'a> {
     pub host: &'a [u8],
     pub path: &'a [u8],
     pub dialect: &'a str,
+    pub source: &'a str,
     pub ua: &'a [u8],
     pub referer: &'a [u8],
     pub uuid: &'a [u8],
@@ -108,6 +109,8 @@ pub struct Record<'a> {
     pub topic: &'a str,
     pub index: usize,
     pub sender: Option<&'a Sender>,
+    /// Fields as they are written, each after a comma.
+    pub facts: &'a [u8],
     pub content: Content<'a>,
     /// JSON objects, or empty.
     pub common: &'a [u8],
@@ -139,21 +142,19 @@ struct Cuts {
 
 impl Frame {
     pub fn set(&mut self, envelope: &Envelope) {
-        const TIME: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
         let out = &mut self.text;
         out.clear();
         out.extend_from_slice(b"\",\"request_id\":\"");
         out.extend_from_slice(envelope.request_id.hyphenated().encode_lower(&mut [0; 36]).as_bytes());
         out.extend_from_slice(b"\",\"index\":");
         self.cuts.index = out.len();
-        out.extend_from_slice(b",\"time\":\"");
+        out.extend_from_slice(b",\"time\":");
         if self.time.0 != envelope.time.as_millisecond() || self.time.1.is_empty() {
             self.time.0 = envelope.time.as_millisecond();
             self.time.1.clear();
-            TIME.print_timestamp(&envelope.time, &mut self.time.1).expect("a Vec takes any write");
+            write_time(&mut self.time.1, envelope.time);
         }
         out.extend_from_slice(&self.time.1);
-        out.push(b'"');
         self.cuts.ip = out.len();
         if let Some(ip) = envelope.ip {
             json::name(out, "ip");
@@ -164,6 +165,7 @@ impl Frame {
         json::text_field(out, "host", envelope.host);
         json::text_field(out, "path", envelope.path);
         json::text_field(out, "dialect", envelope.dialect.as_bytes());
+        json::text_field(out, "source", envelope.source.as_bytes());
         json::text_field(out, "ua", envelope.ua);
         json::text_field(out, "referer", envelope.referer);
         self.cuts.visitor = out.len();
@@ -209,6 +211,7 @@ impl Frame {
             before,
             of_sender,
             after,
+            record.facts,
             content_label,
             content,
             label(b",\"common\":", record.common),
@@ -236,6 +239,14 @@ impl Frame {
             }
         }
     }
+}
+
+/// Appends a JSON string.
+pub fn write_time(out: &mut Vec<u8>, time: Timestamp) {
+    const PRINTER: DateTimePrinter = DateTimePrinter::new().precision(Some(3));
+    out.push(b'"');
+    PRINTER.print_timestamp(&time, &mut *out).expect("a Vec takes any write");
+    out.push(b'"');
 }
 
 fn flag(value: Option<bool>) -> &'static [u8] {

@@ -6,7 +6,7 @@ pub mod parts;
 pub mod saved;
 mod topic;
 
-pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender};
+pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender, write_time};
 pub use topic::Topic;
 
 macro_rules! faults {

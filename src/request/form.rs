@@ -14,8 +14,8 @@ pub fn name_and_value(field: &[u8]) -> (&[u8], Option<&[u8]>) {
     memchr::memchr(b'=', field).map_or((field, None), |equals| (&field[..equals], Some(&field[equals + 1..])))
 }
 
-/// Mail programs leave the `&amp;` of a link's HTML as it is, or percent-encode its semicolon.
-fn read(mut field: &[u8]) -> (&[u8], &[u8]) {
+/// One field's name and value. Mail programs leave the `&amp;` of a link's HTML as it is, or encode its `;`.
+pub fn read(mut field: &[u8]) -> (&[u8], &[u8]) {
     while let [b'a', b'm', b'p', b';', rest @ ..] | [b'a', b'm', b'p', b'%', b'3', b'B' | b'b', rest @ ..] = field {
         field = rest;
     }

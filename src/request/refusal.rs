@@ -34,7 +34,7 @@ refusals! {
     TlsFailed = 400, "tls_failed", "The TLS handshake failed.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
     BadRedirect = 400, "bad_redirect", "The link does not lead to an http or https URL on one of redirect_hosts.";
-    WrongKey = 401, "wrong_key", "The write key is missing, or is not in write_keys.";
+    WrongKey = 401, "wrong_key", "The write key is missing, or is not in write_keys or in the keys of one of the route's sources.";
     OriginNotAllowed = 403, "origin_not_allowed", "The page's origin is not in allowed_origins.";
     Forbidden = 403, "forbidden", "Forbidden.";
     NotFound = 404, "not_found", "404 Not Found";
@@ -61,6 +61,7 @@ refusals! {
     TempFilesFull = 503, "temp_files_full", "Uploads have filled max_temp_files, or the disk. Retry later.";
     BuffersFull = 503, "buffers_full", "Other requests have filled max_buffered. Retry later.";
     ConnectionsFull = 503, "connections_full", "The gateway is at max_connections. Retry later.";
+    RateLimited = 503, "rate_limited", "The source is past its rate_limit. Retry later.";
     JournalFull = 503, "journal_full", "The journal is at memory_limit. Retry later.";
 }
 

@@ -38,21 +38,19 @@ fn head_length(first_line: usize, headers: &HeaderMap) -> u64 {
     (first_line + 4 + headers.iter().map(|(name, value)| name.as_str().len() + value.len() + 4).sum::<usize>()) as u64
 }
 
-fn request_line(View { request, .. }: &View) -> Vec<u8> {
-    [request.head.method.as_str().as_bytes(), request.target(), request.protocol().as_bytes()].join(&b' ')
+fn request_line(view @ View { request, .. }: &View) -> Vec<u8> {
+    [request.head.method.as_str().as_bytes(), &view.target(), request.protocol().as_bytes()].join(&b' ')
 }
 
 fn plain(name: &[u8]) -> Option<Reader> {
     Some(match name {
         b"uri" | b"document_uri" => |s| bytes(&s.request.path),
-        b"args" | b"query_string" => {
-            |s| if s.values.has_set_args { bytes(s.request.query()) } else { unless_empty(s.request.query()) }
-        }
+        b"args" | b"query_string" => |s| Some(s.query()).filter(|query| s.values.has_set_args || !query.is_empty()),
         b"is_args" => |s| bytes(if s.request.query().is_empty() { "" } else { "?" }),
-        b"request_uri" => |s| bytes(s.request.target()),
+        b"request_uri" => |s| Some(s.target()),
         b"request" => |s| Some(request_line(s).into()),
         b"request_method" => |s| bytes(s.request.head.method.as_str()),
-        b"request_body" => |s| unless_empty(s.request.body.bytes()),
+        b"request_body" => |s| Some(s.body()).filter(|body| !body.is_empty()),
         b"request_id" => |s| text(s.request.id.simple()),
         b"request_length" => {
             |s| text(head_length(request_line(s).len(), &s.request.head.headers) + s.request.body.length())
@@ -103,9 +101,9 @@ fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
             b"http_",
             |s, name| if name == b"cookie" { shown_cookies(s) } else { header_value(&s.request.head.headers, name) },
         ),
-        (b"arg_", |s, name| {
-            let mut fields = form::split(s.request.query()).map(form::name_and_value);
-            bytes(fields.find_map(|(known, value)| value.filter(|_| known.eq_ignore_ascii_case(name)))?)
+        (b"arg_", |s, name| match s.query() {
+            Cow::Borrowed(query) => bytes(argument(query, name)?),
+            Cow::Owned(query) => Some(argument(&query, name)?.to_vec().into()),
         }),
         (b"cookie_", |s, name| {
             let mut all = cookies::as_sent(&s.request.head.headers).filter(|(known, _)| s.shows_cookie(known));
@@ -116,6 +114,12 @@ fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
         (b"upstream_", |_, _| None),
     ];
     READERS.iter().find_map(|(prefix, reader)| Some((*reader, name.strip_prefix(*prefix)?)))
+}
+
+fn argument<'a>(query: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
+    form::split(query)
+        .map(form::name_and_value)
+        .find_map(|(known, value)| value.filter(|_| known.eq_ignore_ascii_case(name)))
 }
 
 fn shown_cookies<'a>(view: &'a View) -> Value<'a> {

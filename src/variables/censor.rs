@@ -5,14 +5,13 @@ use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use hyper::HeaderMap;
-use memchr::memmem;
+use percent_encoding::{NON_ALPHANUMERIC, percent_encode};
 
-use crate::beacon::Exposed;
 use crate::beacon::identity::{self, Identity};
 use crate::beacon::mask::{self, Mask};
 use crate::beacon::privacy::{self, Consent};
 use crate::record::json;
-use crate::request::{Proxies, Request, cookies};
+use crate::request::{Proxies, Request, cookies, form};
 
 /// In a header's name, these mark one in which proxies and CDNs pass on an address.
 const ADDRESS_WORDS: [&str; 6] = ["forwarded", "ip", "ipv4", "ipv6", "address", "addr"];
@@ -30,7 +29,19 @@ pub struct Policy<'a> {
 pub struct Findings {
     /// Those that have been masked in the events' own fields, and in rejected input.
     pub addresses: BTreeSet<IpAddr>,
-    pub exposed: Option<Box<Exposed>>,
+    /// The parameters that may hold the payload.
+    pub payload_fields: &'static [&'static str],
+    pub payload: Payload,
+}
+
+/// What may be written of a request's payload.
+#[derive(Default)]
+pub enum Payload {
+    #[default]
+    NotDecoded,
+    AsSent,
+    /// Unwrapped, so that its addresses can be masked, or rebuilt from the redacted events.
+    Replaced(Vec<u8>),
 }
 
 pub struct Censor<'a> {
@@ -62,7 +73,42 @@ impl<'a> Censor<'a> {
 
     /// Whether it lets everything through.
     pub fn is_idle(&self) -> bool {
-        self.mask == Mask::Full && !self.identity.is_cookieless
+        self.mask == Mask::Full && !self.identity.is_cookieless && !self.edits_payload()
+    }
+
+    fn edits_payload(&self) -> bool {
+        self.policy.privacy.redaction.is_on() || matches!(self.findings.payload, Payload::Replaced(_))
+    }
+
+    /// A query with its payload and its parameters redacted. Its addresses are still to be masked.
+    pub fn query<'t>(&self, query: &'t [u8]) -> Cow<'t, [u8]> {
+        let shown = |field: &[u8]| match (form::read(field), &self.findings.payload) {
+            ((name, _), Payload::Replaced(text)) if form::is_any(name, self.findings.payload_fields) => {
+                Some([name, b"=", percent_encode(text, NON_ALPHANUMERIC).to_string().as_bytes()].concat())
+            }
+            ((name, _), Payload::NotDecoded) if form::is_any(name, self.findings.payload_fields) => None,
+            _ => self.policy.privacy.redaction.field(field),
+        };
+        // A payload field that is repeated is written once.
+        let mut has_payload = false;
+        let is_new = |field: &&[u8]| {
+            !form::is_any(form::read(field).0, self.findings.payload_fields)
+                || !std::mem::replace(&mut has_payload, true)
+        };
+        if self.edits_payload() {
+            form::split(query).filter(is_new).filter_map(shown).collect::<Vec<_>>().join(&b'&').into()
+        } else {
+            query.into()
+        }
+    }
+
+    /// The same for a body. On a route that takes no events it may be a form.
+    pub fn body<'t>(&'t self, body: &'t [u8]) -> Cow<'t, [u8]> {
+        match &self.findings.payload {
+            Payload::Replaced(text) if !body.is_empty() => text.into(),
+            Payload::NotDecoded => self.query(body),
+            _ => body.into(),
+        }
     }
 
     /// Masks the addresses that are known to be such. Other text that looks like one may be a version number.
@@ -77,15 +123,7 @@ impl<'a> Censor<'a> {
         self.rewrite(text.into(), |_| true)
     }
 
-    fn rewrite<'t>(&self, mut text: Cow<'t, [u8]>, is_sought: impl Fn(&IpAddr) -> bool) -> Cow<'t, [u8]> {
-        if self.mask == Mask::Full {
-            return text;
-        }
-        if let Some(Exposed { sent, text: plain }) = self.findings.exposed.as_deref()
-            && let Some(at) = memmem::find(&text, sent)
-        {
-            text = [&text[..at], plain, &text[at + sent.len()..]].concat().into();
-        }
+    fn rewrite<'t>(&self, text: Cow<'t, [u8]>, is_sought: impl Fn(&IpAddr) -> bool) -> Cow<'t, [u8]> {
         match self.mask.text(&text, is_sought) {
             Cow::Owned(masked) => masked.into(),
             Cow::Borrowed(_) => text,

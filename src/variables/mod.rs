@@ -9,7 +9,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use built_in::is_built_in;
-pub use censor::{Censor, Findings, Policy};
+pub use censor::{Censor, Findings, Payload, Policy};
 pub use template::{Assignments, Escape, Template};
 
 use crate::beacon::identity::Identity;
@@ -80,6 +80,23 @@ impl<'a> View<'a> {
         };
         let censored = self.values.censored.iter().find(|(known, _)| known == name);
         value.map(|value| censor.text(censored.map_or(value, |(_, censored)| censored.into())))
+    }
+
+    pub fn query(&self) -> Cow<'a, [u8]> {
+        self.censor.map_or(self.request.query().into(), |censor| censor.query(self.request.query()))
+    }
+
+    pub fn body(&self) -> Cow<'a, [u8]> {
+        let body = self.request.body.bytes();
+        self.censor.map_or(body[..].into(), |censor| censor.body(body))
+    }
+
+    fn target(&self) -> Cow<'a, [u8]> {
+        let target = self.request.target();
+        match self.censor.filter(|censor| !censor.is_idle()).zip(memchr::memchr(b'?', target)) {
+            Some((censor, mark)) => [&target[..=mark], &censor.query(&target[mark + 1..])].concat().into(),
+            None => target.into(),
+        }
     }
 
     fn shows_cookie(&self, name: &[u8]) -> bool {

@@ -7,7 +7,7 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use crate::harness::{
-    Config, Gateway, Ledger, Load, Outlet, Request, Signal, Traffic, copy_tree, event_id, tree, wait_until,
+    Config, Gateway, Ledger, Load, Outlet, Record, Request, Signal, Traffic, copy_tree, event_id, tree, wait_until,
 };
 
 const HEADER: usize = 24;
@@ -254,4 +254,16 @@ fn a_damaged_gap_in_a_compacted_segment_costs_no_record_past_the_cursor() {
     gateway.restart();
     wait_until("the record", || rare.lines().iter().any(|line| event_id(line) == 3));
     gateway.assert_metric("journal_damaged_total", 1);
+}
+
+#[test]
+fn records_that_release_0_1_0_wrote_pass_todays_schema() {
+    let lines = [
+        include_str!("../fixtures/journal-v1/undelivered.jsonl"),
+        include_str!("../fixtures/backlog-0.1.0/accepted.txt"),
+    ];
+    for lines in lines {
+        let records: Vec<_> = lines.lines().filter(|line| line.starts_with('{')).map(Record::parse).collect();
+        assert!(records.len() >= 5 && records.iter().all(|record| record["v"] == 1));
+    }
 }

@@ -1,4 +1,4 @@
-// Shows one reading of /status.json: the sinks, pools, journal and reasons.
+// Shows one reading of /status.json: the sinks, sources, pools, journal and reasons.
 
 import { arrange, element, find, write } from "./dom.js";
 import { age, bytes, count, rate } from "./format.js";
@@ -70,6 +70,15 @@ export function showFigures(status, sample, onReason) {
     figure(sink.backlog_bytes, bytes),
     figure(sink.oldest_age_seconds, age, sink.oldest_age_seconds >= 30 ? "warn" : ""),
     figure(sink.set_aside_total, count, "warn"),
+  ]);
+  const ago = (time) => (time ? `${age(status.time - time)} ago` : "not yet");
+  showTable(find("#sources"), status.sources, (source, name) => [
+    sample.limited.get(name) > 0 ? ["limited", "warn"] : ["ok", "good"],
+    figure(sample.sent.get(name), rate),
+    source.rate_limit ? [count(source.rate_limit)] : ["none", "quiet"],
+    figure(source.limited_total, count, "warn"),
+    figure(source.rejected_total, count, "warn"),
+    [Object.values(source.key_last_used_seconds ?? {}).map(ago).join(", ")],
   ]);
   showTable(find("#pools"), status.pools, (pool, name) => [
     pool.workers_active >= pool.workers_limit ? ["full", "warn"] : ["ok", "good"],

@@ -32,6 +32,8 @@ function measure(status, base) {
     p99: quantile(buckets, 0.99),
     backlog: each("sinks", (name) => status.sinks[name].backlog_records),
     delivered: each("sinks", (name) => rate((s) => s.sinks?.[name]?.delivered_total)),
+    sent: each("sources", (name) => rate((s) => s.sources?.[name]?.accepted_total)),
+    limited: each("sources", (name) => rate((s) => s.sources?.[name]?.limited_total)),
     served: each("pools", (name) => rate((s) => s.pools?.[name]?.requests_total)),
   };
 }

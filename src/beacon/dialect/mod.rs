@@ -1,5 +1,7 @@
 //! The protocols that clients speak, as data. `docs/beacons.md` describes the native one, `docs/clients.md` the rest.
 
+mod amplitude;
+mod mixpanel;
 mod native;
 mod posthog;
 #[cfg(test)]
@@ -19,7 +21,15 @@ use crate::request::{Refusal, Reply, Request};
 use crate::units::MIB;
 
 pub static NATIVE: &Dialect = &native::DIALECT;
-pub static ALL: &[&Dialect] = &[NATIVE, &snowplow::DIALECT, &segment::DIALECT, &posthog::DIALECT, &sensors::DIALECT];
+pub static ALL: &[&Dialect] = &[
+    NATIVE,
+    &snowplow::DIALECT,
+    &segment::DIALECT,
+    &posthog::DIALECT,
+    &sensors::DIALECT,
+    &amplitude::DIALECT,
+    &mixpanel::DIALECT,
+];
 
 pub struct Dialect {
     pub name: &'static str,
@@ -28,12 +38,14 @@ pub struct Dialect {
     pub wrapping: Wrapping,
     pub keys: KeyPlaces,
     pub fields: fields::Table,
+    /// If the table holds only for some batches: whether it does for one with this `common`.
+    pub has_fields: Option<fn(&[u8]) -> bool>,
     /// The default `max_body`, which lies above what its SDKs send.
     pub max_body: usize,
     /// Its clients have no sessions of their own, and get the gateway's.
     pub needs_sessions: bool,
-    /// A refusal as JSON, for SDKs that read one.
-    explain: Option<fn(Refusal) -> serde_json::Value>,
+    /// Rewords the reply to a refusal, for SDKs that read one.
+    pub explain: Option<fn(Refusal, &mut Reply)>,
 }
 
 pub struct Endpoint {
@@ -64,14 +76,11 @@ impl Endpoint {
     }
 }
 
-/// Enough for any SDK's batch but PostHog's.
-const SDK_MAX_BODY: usize = 8 * MIB;
-
 /// Where a request has its events, if not in a body of JSON.
 #[derive(Clone, Copy)]
 pub struct Wrapping {
     /// The fields that hold the payload, in a request with no body and in a form.
-    pub(super) query_fields: &'static [&'static str],
+    pub query_fields: &'static [&'static str],
     pub(super) form_fields: &'static [&'static str],
     /// A payload that is not JSON is base64, perhaps of compressed JSON.
     pub(super) is_base64: bool,
@@ -119,10 +128,12 @@ pub struct KeyPlaces {
     pub(super) last_resort: Option<&'static str>,
     /// Reads it from `Authorization`.
     pub header: Option<KeyReader>,
+    /// A parameter that holds a secret beside the key. `Authorization` then does too.
+    pub secret: Option<&'static str>,
 }
 
 impl KeyPlaces {
-    const NONE: Self = Self { names: &[], last_resort: None, header: None };
+    const NONE: Self = Self { names: &[], last_resort: None, header: None, secret: None };
 }
 
 /// All that a reply may depend on.
@@ -135,6 +146,29 @@ pub struct Question<'a> {
 }
 
 impl Dialect {
+    /// What most makers' dialects have.
+    const SDK: Self = Self {
+        name: "",
+        endpoints: &[],
+        wrapping: Wrapping::JSON,
+        keys: KeyPlaces::NONE,
+        fields: &[],
+        has_fields: None,
+        max_body: 8 * MIB,
+        needs_sessions: false,
+        explain: None,
+    };
+
+    /// A path that both would take below one prefix.
+    pub fn shared_path(&self, other: &Self) -> Option<&'static str> {
+        other
+            .endpoints
+            .iter()
+            .flat_map(|endpoint| endpoint.paths)
+            .copied()
+            .find(|path| self.endpoint(path.as_bytes()).is_some())
+    }
+
     /// The endpoint at a path below the route's prefix, and the place of the key in that path if it has one.
     pub fn endpoint(&self, path: &[u8]) -> Option<(&'static Endpoint, Option<Range<usize>>)> {
         let path = path.strip_suffix(b"/").unwrap_or(path);
@@ -149,13 +183,6 @@ impl Dialect {
             [] => Some((endpoint, None)),
             paths => Some((endpoint, paths.iter().find_map(key_if_matched)?)),
         })
-    }
-
-    /// Rewords the usual reply to a refusal.
-    pub fn refuse(&self, refusal: Refusal, reply: &mut Reply) {
-        if let Some(explain) = self.explain {
-            set_json(reply, explain(refusal).to_string());
-        }
     }
 }
 

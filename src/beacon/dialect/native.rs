@@ -2,6 +2,8 @@
 
 use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Wrapping};
 use crate::beacon::List;
+use crate::beacon::fields::Field;
+use crate::beacon::fields::Place::{At, InCommon};
 use crate::units::MIB;
 
 pub static DIALECT: Dialect = Dialect {
@@ -16,8 +18,21 @@ pub static DIALECT: Dialect = Dialect {
         fieldless: Fieldless::Visit,
     },
     keys: KeyPlaces::NONE,
-    fields: &[],
+    fields: &[
+        (Field::Id, &[At("id")]),
+        (Field::Name, &[At("name")]),
+        (Field::Time, &[At("time")]),
+        (Field::SentAt, &[InCommon("sent")]),
+        (Field::Page, &[At("url")]),
+    ],
+    has_fields: Some(is_from_tracker),
     max_body: MIB,
     needs_sessions: true,
     explain: None,
 };
+
+/// Other clients may mean anything by `id` or `time`. The page tracker's batches have this `common` and no more.
+fn is_from_tracker(common: &[u8]) -> bool {
+    let sent = common.strip_prefix(br#"{"sent":"#).and_then(|rest| rest.strip_suffix(b"}"));
+    sent.is_some_and(|sent| sent.iter().all(u8::is_ascii_digit))
+}

@@ -3,7 +3,7 @@
 use serde_json::{Map, json};
 
 use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_body, set_json};
-use crate::beacon::fields::Place::{At, By};
+use crate::beacon::fields::Place::{At, By, InCommon, InParams};
 use crate::beacon::fields::{Field, Text};
 use crate::beacon::paths::{self, Paths};
 use crate::request::{Reply, authorization};
@@ -23,6 +23,7 @@ pub static DIALECT: Dialect = Dialect {
         names: &["api_key", "token", "$token"],
         last_resort: Some("properties.token"),
         header: Some(authorization::bearer_token),
+        secret: None,
     },
     fields: &[
         (
@@ -44,11 +45,28 @@ pub static DIALECT: Dialect = Dialect {
         ),
         (Field::Cookieless, &[At("properties.$cookieless_mode")]),
         (Field::Address, &[At("properties.$ip")]),
+        (Field::Agent, &[At("properties.$raw_user_agent")]),
+        (Field::Id, &[At("uuid")]),
+        (Field::Name, &[At("event")]),
+        (Field::Time, &[At("timestamp")]),
+        (Field::Age, &[At("offset")]),
+        (
+            Field::SentAt,
+            &[InCommon("sent_at"), InCommon("sentAt"), InCommon("created_at"), InParams("sent_at"), InParams("_")],
+        ),
+        (
+            Field::TrustedTime,
+            &[By(&["timestamp", "properties.$ignore_sent_at"], |v| v(1).filter(|flag| flag == "true").and(v(0)))],
+        ),
+        (Field::Page, &[At("properties.$current_url")]),
     ],
     // The Python SDK closes a batch once it has passed 5 MiB, and one event may have 10 MiB.
     max_body: 20 * MIB,
-    needs_sessions: false,
-    explain: Some(|refusal| json!({"error": refusal.label(), "error_description": refusal.message().trim_end()})),
+    explain: Some(|refusal, reply| {
+        let description = refusal.message().trim_end();
+        set_json(reply, json!({"error": refusal.label(), "error_description": description}).to_string());
+    }),
+    ..Dialect::SDK
 };
 
 /// Events are on and may be gzipped. What needs PostHog's own servers is off, and there are no flags.

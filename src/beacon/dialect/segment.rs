@@ -4,9 +4,9 @@
 use hyper::header::HOST;
 use serde_json::json;
 
-use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Question, SDK_MAX_BODY, Wrapping, set_json};
-use crate::beacon::fields::Field;
-use crate::beacon::fields::Place::At;
+use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Question, Wrapping, set_json};
+use crate::beacon::fields::Place::{At, By, InCommon};
+use crate::beacon::fields::{Field, Text};
 use crate::request::{Reply, authorization, encode_path};
 
 pub static DIALECT: Dialect = Dialect {
@@ -27,13 +27,25 @@ pub static DIALECT: Dialect = Dialect {
         (Field::Session, &[At("context.sessionId")]),
         (Field::User, &[At("userId")]),
         (Field::Address, &[At("context.ip"), At("request_ip")]),
+        (Field::Agent, &[At("context.userAgent")]),
+        (Field::Id, &[At("messageId")]),
+        (Field::Name, &[By(&["type"], |value| value(0).filter(|kind| kind != "track")), At("event")]),
+        (Field::Time, &[At("timestamp"), At("originalTimestamp")]),
+        (Field::SentAt, &[InCommon("sentAt"), At("sentAt")]),
+        (Field::TrustedTime, &[By(&["timestamp", "context.library.name"], if_stamped_early)]),
+        (Field::Page, &[At("context.page.url"), At("properties.url")]),
     ],
-    max_body: SDK_MAX_BODY,
-    needs_sessions: false,
-    explain: Some(
-        |refusal| json!({"success": false, "code": refusal.label(), "message": refusal.message().trim_end()}),
-    ),
+    explain: Some(|refusal, reply| {
+        let message = refusal.message().trim_end();
+        set_json(reply, json!({"success": false, "code": refusal.label(), "message": message}).to_string());
+    }),
+    ..Dialect::SDK
 };
+
+/// These SDKs write `sentAt` when they close a batch's file, which may be days before they send it.
+fn if_stamped_early<'a>(value: &dyn Fn(usize) -> Text<'a>) -> Text<'a> {
+    value(1).filter(|library| library == "analytics-kotlin" || library == "analytics-swift").and_then(|_| value(0))
+}
 
 /// The browser SDK sends only the first letter.
 #[rustfmt::skip]

@@ -1,6 +1,6 @@
 //! Sensors Analytics' SDKs: base64 of JSON, often gzipped first, in a form or in the query of a pixel.
 
-use super::{Dialect, Endpoint, KeyPlaces, SDK_MAX_BODY, Wrapping, set_text_or_gif};
+use super::{Dialect, Endpoint, KeyPlaces, Wrapping, set_text_or_gif};
 use crate::beacon::fields::Place::{At, By};
 use crate::beacon::fields::{Field, Text};
 
@@ -14,10 +14,15 @@ pub static DIALECT: Dialect = Dialect {
         (Field::Session, &[At("properties.$event_session_id")]),
         (Field::User, &[At("login_id"), By(&["distinct_id", "properties.$is_login_id", "type"], once_logged_in)]),
         (Field::Address, &[At("properties.$ip")]),
+        (Field::Agent, &[At("properties.$user_agent")]),
+        // By itself it is a random number of few digits.
+        (Field::Id, &[By(&["_track_id", "distinct_id", "time"], |v| Some([v(0)?, v(1)?, v(2)?].join("-").into()))]),
+        (Field::Name, &[At("event"), At("type")]),
+        (Field::Time, &[At("time")]),
+        (Field::SentAt, &[At("_flush_time")]),
+        (Field::Page, &[At("properties.$url")]),
     ],
-    max_body: SDK_MAX_BODY,
-    needs_sessions: false,
-    explain: None,
+    ..Dialect::SDK
 };
 
 fn once_logged_in<'a>(value: &dyn Fn(usize) -> Text<'a>) -> Text<'a> {

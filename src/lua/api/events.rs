@@ -1,7 +1,7 @@
 //! A request's events, and what scripts send to the journal.
 
 use super::{Call, DONE, Outcome};
-use crate::beacon::Event;
+use crate::beacon::{Edit, Event, Paths};
 use crate::intake::State;
 use crate::journal::{Entries, Entry};
 use crate::lua::{Program, Scope};
@@ -66,14 +66,35 @@ pub fn drop_event(call: &mut Call) -> Outcome {
     DONE
 }
 
+/// Removes a path, or hashes it if the second number says so: in one event, or everywhere if the first is negative.
+pub fn redact(call: &mut Call) -> Outcome {
+    let (paths, [index, hashes, ..]) = (Paths::dotted([&*String::from_utf8_lossy(call.text[0])]), call.numbers);
+    let scope = call.request()?.0;
+    let redaction = scope.redaction;
+    if hashes != 0.0 && !redaction.can_hash() {
+        return Err("hashing needs privacy.hash_secret".into());
+    }
+    let edit = |value: &[u8]| if hashes == 0.0 { Edit::Remove } else { redaction.hash(value) };
+    let size = scope.intake.batch.text.capacity();
+    if index >= 0.0 {
+        let mut json = event(scope, index)?.json.clone();
+        paths.edit(&mut scope.intake.batch.text, &mut json, edit);
+        event(scope, index)?.json = json;
+    } else if scope.intake.state() == State::Committed {
+        return Err("the events have been committed".into());
+    } else {
+        scope.intake.batch.edit(&paths, edit);
+        scope.intake.batch.edit_params(&paths, edit);
+    }
+    scope.intake.is_edited = true;
+    scope.context.batch_size = scope.context.batch_size.map(|known| known + scope.intake.batch.text.capacity() - size);
+    DONE
+}
+
 pub fn set_user(call: &mut Call) -> Outcome {
     let user = call.text[0].into();
     let scope = call.request()?.0;
-    scope.identity.user = user;
-    // A script's word counts for more than an event's.
-    let senders =
-        scope.intake.batch.events.iter_mut().map(|event| &mut event.sender).chain([&mut scope.identity.named]);
-    senders.flatten().for_each(|sender| sender.user = Box::default());
+    (scope.identity.user, scope.identity.has_script_user) = (user, true);
     DONE
 }
 

@@ -33,7 +33,7 @@ natives! {
     http: get_variable set_variable get_headers get_header set_header get_status set_status set_method set_path
         get_body load_body set_body print get_chunk set_chunk request_facts;
     capture: capture;
-    events: event_count get_event set_extra set_topic drop_event set_user check_kafka_topic emit;
+    events: event_count get_event set_extra set_topic drop_event redact set_user check_kafka_topic emit;
     text: escape_uri unescape_uri decode_args encode_base64 decode_base64 digest crc32 find_match log report;
     time: now http_time parse_http_time sleep await_call call_waiter set_timer is_exiting;
     shared: dict_get dict_store dict_incr dict_push dict_pop dict_length dict_expire dict_flush dict_keys dict_room;

@@ -1,5 +1,6 @@
-//! The protocols of Snowplow, Segment, PostHog and Sensors Analytics: on the wire, and from the makers' own SDKs.
+//! The protocols of the makers of analytics SDKs: on the wire, and from the makers' own SDKs.
 
+mod common_fields;
 mod keys;
 mod leaks;
 mod paths;
@@ -16,14 +17,15 @@ use crate::harness::{Config, Reply, percent};
 const KEY: &str = "phc_4fJq9ZkT2mXw7RbV";
 const TP2: &str = "/com.snowplowanalytics.snowplow/tp2";
 
-/// A route per dialect below `/d`, each with `keys` added.
+/// A route per dialect, each with `keys` added: Amplitude's below `/a`, and the others below `/d`.
 fn routes(keys: &str) -> Config {
     let route = |config: Config, dialect| {
         let keys = keys.lines().filter(|line| dialect != "snowplow" || !line.starts_with("write_keys"));
-        let keys = keys.collect::<Vec<_>>().join("\n");
-        config.route(&format!("prefix = '/d'\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'beacon'\n{keys}"))
+        let (keys, prefix) = (keys.collect::<Vec<_>>().join("\n"), if dialect == "amplitude" { "/a" } else { "/d" });
+        config
+            .route(&format!("prefix = '{prefix}'\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'beacon'\n{keys}"))
     };
-    ["snowplow", "segment", "posthog", "sensors"].into_iter().fold(Config::new(), route)
+    ["snowplow", "segment", "posthog", "sensors", "amplitude", "mixpanel"].into_iter().fold(Config::new(), route)
 }
 
 fn listed() -> String {

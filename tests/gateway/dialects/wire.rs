@@ -175,3 +175,54 @@ fn a_batch_that_is_decoded_off_the_worker_is_read_alike() {
     assert_eq!(gateway.send(&Request::post("/d/sa", field("data_list", gzip(list)))).status, 200);
     assert_eq!(events(&gateway.records()), json!(vec![json!({"text": "x".repeat(1000)}); 400]));
 }
+
+#[test]
+fn amplitude_reads_the_outcome_from_the_body() {
+    let mut gateway = routes(&listed()).start();
+    let event = json!({"device_id": "d", "user_id": "u", "session_id": -1});
+    let body = |key: &str| json!({"api_key": key, "events": [event, event], "options": {}}).to_string();
+    for path in ["/a/2/httpapi", "/a/batch"] {
+        let reply = json_of(&gateway.send(&Request::post(path, body(KEY))));
+        assert_eq!(
+            json!([reply["code"], reply["events_ingested"], reply["payload_size_bytes"]]),
+            json!([200, 2, body(KEY).len()])
+        );
+        let record = gateway.records().remove(1);
+        assert_eq!(
+            json!(["uuid", "ssid", "ucid", "common"].map(|name| &record[name])),
+            json!(["d", null, "u", {"options": {}}])
+        );
+    }
+    let reply = gateway.send(&Request::post("/a/batch", body("unknown")));
+    assert_eq!((reply.status, &json_of(&reply)["code"]), (400, &json!(400)));
+    assert!(json_of(&reply)["error"].as_str().unwrap().starts_with("Invalid API key: "));
+}
+
+#[test]
+fn mixpanel_gets_the_reply_that_it_asks_for_and_its_secret_is_in_no_record() {
+    let mut gateway = routes(&listed()).start();
+    let event = json!([{"event": "???>>>", "properties": {"token": KEY, "distinct_id": "d"}}]).to_string();
+    let secret = format!("Basic {}", base64("an-api-secret:"));
+    for (request, answer) in [
+        (Request::post("/d/track/", field("data", &event)), "1"),
+        (Request::get(&format!("/d/track?data={}", base64(&event))), "1"),
+        (Request::post("/d/track", format!("data={}&verbose=1", percent(&event))), r#"{"status":1,"error":null}"#),
+        (
+            Request::post("/d/import", format!("{}&api_key=an-api-secret", field("data", &event)))
+                .header("Authorization", secret),
+            "1",
+        ),
+    ] {
+        assert_eq!(gateway.send(&request).text(), answer);
+        let record = gateway.record();
+        assert_eq!(
+            json!([record["event"], record["uuid"]]),
+            json!([{"event": "???>>>", "properties": {"distinct_id": "d"}}, "d"])
+        );
+        assert!(!format!("{record:?}").contains("secret"));
+    }
+    let profile = field("data", json!({"$token": KEY, "$distinct_id": "d", "$set": {}}).to_string());
+    assert_eq!(gateway.accept_one(&Request::get(&format!("/d/engage?img=1&{profile}")))["uuid"], "d");
+    let reply = gateway.send(&Request::post("/d/track", field("data", event.replace(KEY, "unknown"))));
+    assert_eq!((reply.status, &json_of(&reply)["status"]), (401, &json!(0)));
+}

@@ -1,0 +1,123 @@
+//! Decodes, labels and redacts a request's events: on its worker, or off it if they are many.
+
+use std::net::IpAddr;
+use std::num::NonZero;
+use std::sync::LazyLock;
+
+use hyper::header::{CONTENT_ENCODING, CONTENT_TYPE, USER_AGENT};
+use jiff::Timestamp;
+use tokio::sync::Semaphore;
+
+use super::Rules;
+use super::labels::{Enrichment, Labeller};
+use crate::beacon::privacy::{self, Consent};
+use crate::beacon::{self, Batch, Declared, Decoded, Decoder, Input, Keys, Limits};
+use crate::enrich::Enricher;
+use crate::request::{Refusal, Request};
+use crate::units::KIB;
+
+/// A body that is or inflates to more than this is decoded off the worker, so that pixels do not wait for it.
+const LARGE_BODY: usize = 256 * KIB;
+/// Each large decoding holds a few copies of its body, so only some run at once: too few to take
+/// all the cores from the workers and the sinks.
+static LARGE_DECODINGS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(std::thread::available_parallelism().map_or(1, NonZero::get).div_ceil(2).min(8)));
+
+/// What the config has done to the events of every route.
+#[derive(Clone, Copy)]
+pub struct Treatment {
+    pub privacy: &'static privacy::Settings,
+    pub enricher: &'static Enricher,
+}
+
+impl Treatment {
+    pub(super) fn enrichment(self, client: IpAddr, agent: &[u8], consent: Consent) -> Option<Enrichment<'_>> {
+        let address = (consent == Consent::Full).then_some(client);
+        self.enricher.is_on().then_some(Enrichment { enricher: self.enricher, address, agent })
+    }
+
+    /// Returns whether the payload as it was sent may hold what must not be written.
+    pub(super) fn redact(self, batch: &mut Batch) -> bool {
+        let mut has_changed = self.privacy.redaction.is_on() && self.privacy.redaction.apply(batch);
+        if self.privacy.withholds_raw() {
+            for rejection in batch.rejections() {
+                rejection.edit_raw(Vec::clear);
+                has_changed = true;
+            }
+        }
+        has_changed
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Job {
+    pub rules: &'static Rules,
+    pub decoder: Decoder,
+    pub treatment: Treatment,
+    pub consent: Consent,
+    pub client: IpAddr,
+    pub arrival: Timestamp,
+    /// From an earlier reading, before a script edited the request.
+    pub record_limit: usize,
+}
+
+pub struct Read {
+    pub decoded: Decoded,
+    pub record_limit: usize,
+    pub is_cookieless: bool,
+}
+
+impl Job {
+    fn run(self, input: Input, agent: &[u8], keys: &mut Keys) -> Result<Read, Refusal> {
+        let Self { rules, treatment, consent, arrival, .. } = self;
+        let mut decoded = self.decoder.decode(input, keys)?;
+        let (batch, record_limit) = (&mut decoded.batch, self.record_limit.max(rules.record_limit(decoded.size)));
+        if batch.repeated_size() > record_limit {
+            return Err(Refusal::RecordsTooLarge);
+        }
+        let labeller = Labeller { rules, arrival, reads_senders: consent == Consent::Full, enrichment: None };
+        let is_cookieless =
+            Labeller { enrichment: treatment.enrichment(self.client, agent, consent), ..labeller }.label(batch);
+        if treatment.redact(batch) {
+            labeller.label(batch);
+            decoded.exposed = Some(batch.to_json());
+        }
+        Ok(Read { decoded, record_limit, is_cookieless })
+    }
+
+    pub fn run_if_small(mut self, request: &Request, keys: &mut Keys) -> Option<Result<Read, Refusal>> {
+        let (body, limits) = (request.body.bytes(), self.decoder.limits);
+        self.decoder.limits = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
+        let input = Input { query: request.query(), body, declared: declared(request) };
+        let agent = if self.treatment.enricher.is_on() { request.header(USER_AGENT) } else { b"" };
+        let outcome = (beacon::likely_size(body) <= LARGE_BODY).then(|| self.run(input, agent, keys))?;
+        let is_large = matches!(outcome, Err(Refusal::InflatedTooLarge)) && limits.max_inflated > LARGE_BODY;
+        (!is_large).then_some(outcome)
+    }
+
+    pub async fn run_off_worker(self, request: &mut Request, keys: &mut Keys) -> Result<Read, Refusal> {
+        let Declared { media_type, codings } = declared(request);
+        let [query, media_type, codings, agent] =
+            [request.query(), media_type, codings, request.header(USER_AGENT)].map(<[u8]>::to_vec);
+        let (body, permit, mut found_keys) =
+            (request.body.bytes().clone(), LARGE_DECODINGS.acquire().await, keys.clone());
+        let decoding = tokio::task::spawn_blocking(move || {
+            let declared = Declared { media_type: &media_type, codings: &codings };
+            let read = self.run(Input { query: &query, body: &body, declared }, &agent, &mut found_keys);
+            // The permit comes back with the batch, so that batches do not pile up uncounted behind a busy worker.
+            (read, found_keys, permit)
+        });
+        let (read, found_keys, _permit) = decoding.await.map_err(|_| Refusal::InternalError)?;
+        *keys = found_keys;
+        let read = read?;
+        request.hold.grow(read.decoded.batch.size())?;
+        Ok(read)
+    }
+}
+
+fn declared(request: &Request) -> Declared<'_> {
+    if request.body.bytes().is_empty() {
+        return Declared::default();
+    }
+    Declared { media_type: request.header(CONTENT_TYPE), codings: request.header(CONTENT_ENCODING) }
+}
