@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::KEY;
@@ -31,12 +32,17 @@ struct Application {
 impl Application {
     /// `edit` turns the snippet's one option into its alternative.
     fn start(heading: &str, edit: Option<(&str, &str)>, gateway: &Gateway, key: &str) -> Self {
-        let sdks = PathBuf::from(env::var_os("SDKS").expect("SDKS, which tests/run sets"));
-        let ((language, text), folder) = (block(heading), TempDir::new().unwrap());
+        let (language, text) = block(heading);
         let text = edit.map_or(text.into(), |(from, to)| {
             assert_eq!(text.matches(from).count(), 1);
             text.replace(from, to)
         });
+        Self::run(language, &text, gateway, key)
+    }
+
+    fn run(language: &str, text: &str, gateway: &Gateway, key: &str) -> Self {
+        let sdks = PathBuf::from(env::var_os("SDKS").expect("SDKS, which tests/run sets"));
+        let folder = TempDir::new().unwrap();
         let (program, file) = if language == "js" { ("node", "snippet.mjs") } else { ("python3", "snippet.py") };
         let (mut command, file) = (Command::new(program), folder.path().join(file));
         // Without the rest of the environment, no proxy or setting can lead an SDK elsewhere.
@@ -116,6 +122,39 @@ fn reports_a_wrong_key_and_does_not_retry(heading: &str) {
     gateway.assert_no_records();
 }
 
+fn keeps_users_apart_despite_a_cookie_jar() {
+    let mut gateway = config().table("[privacy]", "record_cookies = ['uuid']").start();
+    let application = Application::run("python", include_str!("../../sdk/shared_jar.py"), &gateway, KEY);
+    assert_eq!(application.finish(), (true, String::new()));
+    let records = gateway.records();
+    assert_eq!(records.len(), 16, "{records:#?}");
+    for (records, dialect) in records.chunks(4).zip(["snowplow", "segment", "posthog", "sensors"]) {
+        assert!(records[0]["new_visitor"] == true && !records[0].has("ssid"), "{records:#?}");
+        for (record, user) in records[1..].iter().zip(["alice", "bob", "carol"]) {
+            assert_eq!(record["cookies"]["uuid"], records[0]["uuid"], "the jar is not in use: {record:?}");
+            // A server's `distinct_id` may be a device's as well as a user's.
+            let ucid = (dialect != "posthog").then_some(user);
+            let ids = ["dialect", "uuid", "ssid", "ucid"].map(|field| &record[field]);
+            assert_eq!(json!(ids), json!([dialect, user, null, ucid]));
+        }
+    }
+}
+
+fn posthog_delivers_100_events_of_11_kb_in_one_batch() {
+    let text = block("PostHog for Python").1.replace(r#""gzip""#, r#""none", flush_interval=60"#);
+    let text = text.replace(r#"["view", "add", "buy"]"#, "map(str, range(100))");
+    let mut gateway = config().start();
+    let application = Application::run("python", &text.replace(r#""café ☕""#, r#""x" * 11_000"#), &gateway, KEY);
+    assert_eq!(application.finish(), (true, String::new()));
+    let records = gateway.records();
+    assert_eq!(records.len(), 100);
+    for (index, record) in records.iter().enumerate() {
+        assert_eq!(record["request_id"], records[0]["request_id"]);
+        assert_eq!(record["event"]["event"], index.to_string());
+        assert_eq!(record["event"]["properties"]["item"], "x".repeat(11_000));
+    }
+}
+
 macro_rules! tests {
     ($($name:ident: $body:expr;)*) => {$(
         #[test]
@@ -127,6 +166,8 @@ macro_rules! tests {
 }
 
 tests! {
+    the_python_sdks_keep_three_users_apart: keeps_users_apart_despite_a_cookie_jar();
+
     snowplow_for_python_delivers: delivers("Snowplow for Python", None, "POST", None);
     snowplow_for_python_delivers_by_pixel: delivers("Snowplow for Python", Some(("post", "get")), "GET", None);
     snowplow_for_python_delivers_after_a_503: delivers_after_a_503("Snowplow for Python");
@@ -146,6 +187,8 @@ tests! {
 
     posthog_for_python_delivers_with_gzip: delivers("PostHog for Python", None, "POST", Some("gzip"));
     posthog_for_python_delivers_without_gzip: delivers("PostHog for Python", Some(("gzip", "none")), "POST", None);
+    posthog_for_python_delivers_with_zstd: delivers("PostHog for Python", Some(("gzip", "zstd")), "POST", Some("zstd"));
+    posthog_for_python_delivers_a_large_batch: posthog_delivers_100_events_of_11_kb_in_one_batch();
     posthog_for_python_delivers_after_a_503: delivers_after_a_503("PostHog for Python");
     posthog_for_python_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("PostHog for Python");
 
