@@ -73,7 +73,8 @@ async function main() {
   const socket = net.connect(process.argv[2]);
   const site = { html: "" };
   const [browser, origin] = await Promise.all([launch(), serve(site)]);
-  const context = await browser.newContext();
+  // A test's gateway signs its own certificate.
+  const context = await browser.newContext({ ignoreHTTPSErrors: true });
   context.setDefaultTimeout(PATIENCE);
   const seen = watch(context);
   let tab;

@@ -31,10 +31,14 @@ struct Visit {
 impl Visit {
     /// Serves `html`, with the gateway in place of the manual's `dig.example.com`.
     fn prepare(config: Config, html: &str) -> Self {
-        let (mut browser, gateway) = (Browser::start(), config.start());
-        let html = html.replace("https://dig.example.com", &gateway.browser_origin());
-        let site = browser.serve(&format!("<!doctype html><title>Tea</title><body>{html}"));
-        Self { browser, gateway, site }
+        let mut visit = Self { browser: Browser::start(), gateway: config.start(), site: String::new() };
+        visit.serve(html);
+        visit
+    }
+
+    fn serve(&mut self, html: &str) {
+        let html = html.replace("https://dig.example.com", &self.gateway.browser_origin());
+        self.site = self.browser.serve(&format!("<!doctype html><title>Tea</title><body>{html}"));
     }
 
     #[track_caller]

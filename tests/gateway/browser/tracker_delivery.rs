@@ -184,3 +184,26 @@ fn a_batch_that_is_refused_for_good_does_not_block_the_next() {
     visit.browser.evaluate("beacongate.track('next')");
     assert_eq!(visit.next_record()["event"]["name"], "next");
 }
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_403_or_a_404_from_another_origin_is_not_retried() {
+    let mut visit = Visit::prepare(config().table("[privacy]", "allowed_origins = 'https://example.com'"), "");
+    for (path, status) in [("/batch", 403), ("/nowhere", 404)] {
+        let tag = format!("src='https://dig.example.com/beacon.js' data-endpoint='https://dig.example.com{path}'");
+        visit.serve(&format!("<script>{NOTE_TIMERS} speed = 100;</script><script {tag}></script>"));
+        visit.open("/");
+        let statuses = |visit: &mut Visit| -> Vec<_> {
+            visit.wait_for_replies();
+            let posts = visit.browser.requests().into_iter().filter(|request| request.url.ends_with(path));
+            posts.map(|request| request.status).collect()
+        };
+        wait_until("the first batch", || !statuses(&mut visit).is_empty());
+        // Batches go one at a time, so by the second the tracker has decided about the first.
+        visit.browser.evaluate("beacongate.track('next')");
+        wait_until("the second batch", || statuses(&mut visit).len() > 1);
+        assert_eq!(back_offs(&mut visit), [0.0; 0]);
+        assert_eq!(statuses(&mut visit), [Some(status); 2]);
+    }
+    visit.gateway.assert_no_records();
+}
