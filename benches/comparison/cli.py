@@ -39,7 +39,7 @@ def arguments() -> argparse.Namespace:
     )
     parser.add_argument("--gateway", metavar="BIN", help="a release build of beacongate (default: build one)")
     parser.add_argument("--seconds", type=positive, default=3, help="of load in a round (default: 3)")
-    parser.add_argument("--rounds", type=positive, help="default: 5 for the first five workloads, else 3")
+    parser.add_argument("--rounds", type=positive, help="default: 5 for the first five workloads and `segment`, else 3")
     parser.add_argument("--rate", type=positive, default=30_000, help="requests/s for `latency` (default: 30000)")
     parser.add_argument("--json", action="store_true", help="one line per workload, which benches/chart reads")
     parser.add_argument("names", nargs="*", metavar="WORKLOAD", help="default: all")

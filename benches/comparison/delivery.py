@@ -43,5 +43,6 @@ def check_delivery(load: Load, sink: Sink, answered: int, unanswered: int) -> No
     if not records or len({(r["request_id"], r["index"]) for r in records}) < len(records):
         raise Invalid("the last records are missing or repeat an id")
     for record in records:
-        if (record["event"], record["ip"]) != (load.events[record["index"]], HEADERS["X-Forwarded-For"]):
+        sent = [each.events[record["index"]] for each in (load, *load.others)]
+        if record["event"] not in sent or record["ip"] != HEADERS["X-Forwarded-For"]:
             raise Invalid(f"wrong record: {record}")

@@ -26,6 +26,7 @@ PACKAGES = {
     "rsyslog-kafka": "/usr/lib/*/rsyslog/omkafka.so",
     "default-jre-headless": "java",
     "kcat": "kcat",
+    "libmaxmind-db-writer-perl": "/usr/lib/*/perl5/*/MaxMind/DB/Writer.pm",
 }
 
 

@@ -28,6 +28,10 @@ class Load:
     peer_target: str = ""
     connections: int = 64
     keep_alive: bool = True
+    reply: bytes = b""
+    """In place of the GIF and its cookie."""
+    others: tuple["Load", ...] = ()
+    """Their bodies are sent in turn with this one."""
 
 
 def sample_event(rng: random.Random) -> Json:

@@ -19,6 +19,15 @@ WRK_REPORT = """done = function(s, l)
     io.write(string.format('RESULT %d %d %d %d\\n', s.requests, e.status, failed, l:percentile(99)))
 end
 """
+WRK_TURNS = """local all, last = {{}}, 0
+init = function()
+    for n = 1, {count} do all[n] = wrk.format(nil, nil, nil, io.open('{folder}/' .. n .. '.gz', 'rb'):read('*a')) end
+end
+request = function()
+    last = last % #all + 1
+    return all[last]
+end
+"""
 
 
 class Trial:
@@ -50,7 +59,8 @@ class Trial:
     def check_reply(self) -> None:
         body, cookie = self.fetch(self.target, self.load.body)
         right = body.startswith(b"GIF89a") and len(body) == 43 if self.load.events else body == b"hello /hello.php"
-        if not right or (self.records_events and "ssid=" not in cookie):
+        right = right and (not self.records_events or "ssid=" in cookie)
+        if not (body == self.load.reply if self.load.reply else right):
             raise Invalid(f"wrong reply: {body[:60]!r}, cookie {cookie!r}")
         self.answered += 1
 
@@ -58,9 +68,10 @@ class Trial:
         """Sends as fast as the server answers. Returns how many requests that was."""
         load, script = self.load, WRK_REPORT
         if load.body:
-            (self.folder / "body.gz").write_bytes(load.body)
-            script += f"wrk.method = 'POST'; wrk.body = io.open('{self.folder}/body.gz', 'rb'):read('*a')\n"
-            script += "wrk.headers['Content-Encoding'] = 'gzip'\n"
+            for number, each in enumerate((load, *load.others), 1):
+                (self.folder / f"{number}.gz").write_bytes(each.body)
+            script += "wrk.method = 'POST'; wrk.headers['Content-Encoding'] = 'gzip'\n"
+            script += WRK_TURNS.format(count=1 + len(load.others), folder=self.folder)
         (self.folder / "load.lua").write_text(script)
         headers = HEADERS if load.keep_alive else HEADERS | {"Connection": "close"}
         command = ["wrk", "-t1", f"-c{load.connections}", f"-d{seconds}s", "-s", str(self.folder / "load.lua")]

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from . import Figures, kafka, runs
+from . import Figures, kafka, runs, segment
 from .runs import Side
 from .servers import Setup
 from .traffic import Load, batch, pixel
@@ -52,6 +52,9 @@ WORKLOADS = {
         f"batch-{size}": Workload(f"the cost of an event in batches of {size}", plain(partial(runs.batches, size)))
         for size in (5, 50, 500, 5000)
     },
+    "segment": Workload(
+        "a Segment batch, plain and enriched, beside a native one", plain(segment.beside_native), 5, has_peer=False
+    ),
     "catch-up": Workload("delivery of a spilled backlog, beside peak intake", plain(runs.catch_up), has_peer=False),
     "lua-heap": Workload(
         "Lua's heap early and late in a million requests, once", plain(runs.lua_heap), has_peer=False, repeats=False
