@@ -1,17 +1,26 @@
 //! Where an address is, by databases in MaxMind's format.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 use std::path::Path;
 
-use maxminddb::{MaxMindDbError, PathElement, Reader, path};
+use maxminddb::{MaxMindDbError, PathElement, Reader, WithinOptions, path};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 
 /// Read whole and not mapped, because updaters overwrite the file in place.
 pub type Database = Reader<Vec<u8>>;
 
+/// Reads every entry once. The library's own `verify` refuses sound files that have no description.
 pub fn open(path: &Path) -> Result<Database, MaxMindDbError> {
-    let database = Reader::open_readfile(path)?;
-    database.verify().map(|()| database)
+    let (database, mut seen) = (Reader::open_readfile(path)?, HashSet::new());
+    for entry in database.networks(WithinOptions::default())? {
+        let entry = entry?;
+        if seen.insert(entry.offset()) {
+            entry.decode::<IgnoredAny>()?;
+        }
+    }
+    Ok(database)
 }
 
 #[derive(Default, PartialEq, Serialize)]
