@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use serde_json::json;
+
 use super::paths::{Edit, Paths};
 use crate::record::{Content, Record, Rejection, Sender, Topic};
 
@@ -12,10 +14,21 @@ pub struct Batch {
     pub params: Range<usize>,
     pub params_repeated: Range<usize>,
     pub events: Vec<Event>,
+    pub shape: Shape,
     /// The fields that have been made of the events, as the record has them, each after a comma.
     pub facts: Vec<u8>,
     /// What scripts have added, as a JSON object, for the events that have nothing of their own.
     pub extra: Box<str>,
+}
+
+/// How the events were sent.
+#[derive(Clone, Copy, Default)]
+pub enum Shape {
+    #[default]
+    Lines,
+    List,
+    /// A list in the member of this name, beside `common`.
+    Member(&'static str),
 }
 
 #[derive(Default)]
@@ -67,12 +80,18 @@ impl Batch {
 
     /// Edits the members that `paths` lead to, in each event and in what they have in common.
     pub fn edit(&mut self, paths: &Paths, mut edit: impl FnMut(&[u8]) -> Edit) {
+        let is_one_group = self.events.iter().all(|event| event.common == self.events[0].common);
         for group in self.events.chunk_by_mut(|a, b| a.common == b.common) {
             let mut common = group[0].common.clone();
             paths.edit(&mut self.text, &mut common, &mut edit);
+            let places = group.iter().map(|event| event.json.clone()).filter(|json| !json.is_empty());
+            let all = places.reduce(|all, json| all.start.min(json.start)..all.end.max(json.end));
+            let may_change = !is_one_group || all.is_some_and(|all| paths.may_be_in(&self.text[all]));
             for event in group {
                 event.common = if common.len() > "{}".len() { common.clone() } else { 0..0 };
-                paths.edit(&mut self.text, &mut event.json, &mut edit);
+                if may_change {
+                    paths.edit(&mut self.text, &mut event.json, &mut edit);
+                }
             }
         }
     }
@@ -86,11 +105,22 @@ impl Batch {
         }
     }
 
-    /// The events as they now are, in a JSON list, with no rejected ones.
+    /// The events as they now are, in the shape that they were sent in, with no rejected ones.
     pub fn to_json(&self) -> Vec<u8> {
-        let events: Vec<_> =
-            self.events.iter().map(|event| self.slice(&event.json)).filter(|json| !json.is_empty()).collect();
-        [&b"["[..], &events.join(&b','), b"]"].concat()
+        let document = |group: &[Event]| {
+            let events: Vec<_> =
+                group.iter().map(|event| self.slice(&event.json)).filter(|json| !json.is_empty()).collect();
+            let common =
+                self.slice(&group[0].common).strip_suffix(b"}").map_or(b"{".into(), |open| [open, b","].concat());
+            match self.shape {
+                Shape::Lines => events.join(&b'\n'),
+                Shape::List => [&b"["[..], &events.join(&b','), b"]"].concat(),
+                Shape::Member(name) => {
+                    [&common, json!(name).to_string().as_bytes(), b":[", &events.join(&b','), b"]}"].concat()
+                }
+            }
+        };
+        self.events.chunk_by(|a, b| a.common == b.common).map(document).collect::<Vec<_>>().join(&b'\n')
     }
 
     pub fn rejections(&mut self) -> impl Iterator<Item = &mut Rejection> {

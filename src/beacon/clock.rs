@@ -4,6 +4,8 @@ use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::Offset;
 
+/// The year 2001. A smaller number is a duration, or a date such as 20260105.
+const FIRST_IN_SECONDS: f64 = 1e9;
 /// In seconds this is the year 5138, and in milliseconds 1973.
 const FIRST_IN_MILLISECONDS: f64 = 1e11;
 const FIRST_IN_MICROSECONDS: f64 = 1e14;
@@ -28,13 +30,24 @@ impl Times {
     }
 }
 
-/// Unix milliseconds, from a count of seconds, milliseconds or microseconds, or from ISO 8601. With no zone it is UTC.
-pub fn parse(text: &str) -> Option<i64> {
+/// What a number counts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Unit {
+    /// Also on a device whose clock has been reset to 1970.
+    Milliseconds,
+    /// Seconds, milliseconds or microseconds, by its size.
+    Any,
+}
+
+/// Unix milliseconds, from a number or from ISO 8601. With no zone it is UTC.
+pub fn parse(text: &str, unit: Unit) -> Option<i64> {
     let milliseconds = if text.as_bytes().get(4) == Some(&b'-') {
         let time = text.parse().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?));
         time.ok().map(|time: Timestamp| time.as_millisecond())?
     } else {
         match text.parse().ok()? {
+            milliseconds if unit == Unit::Milliseconds => milliseconds as i64,
+            ..FIRST_IN_SECONDS => return None,
             seconds @ ..FIRST_IN_MILLISECONDS => (seconds * 1e3).round() as i64,
             milliseconds @ ..FIRST_IN_MICROSECONDS => milliseconds as i64,
             microseconds => (microseconds / 1e3) as i64,
@@ -54,9 +67,10 @@ mod tests {
             "1767600000.123", "1767600000123", "1767600000123456", "1.767600000123e12", "2026-01-05T08:00:00.123Z",
             "2026-01-05T16:00:00.123456+08:00", "2026-01-05 08:00:00.123", "2026-01-05T03:00:00.123-0500",
         ];
-        assert_eq!(alike.map(parse), [Some(1_767_600_000_123); 8]);
+        assert_eq!(alike.map(|text| parse(text, Unit::Any)), [Some(1_767_600_000_123); 8]);
         assert_eq!(
-            ["", "0", "-5", "true", "NaN", "inf", "1e300", "yesterday", "2026-13-01T00:00:00Z"].map(parse),
+            ["20260105", "0", "-5", "true", "NaN", "inf", "1e300", "yesterday", "2026-13-01T00:00:00Z"]
+                .map(|text| parse(text, Unit::Any)),
             [None; 9]
         );
     }

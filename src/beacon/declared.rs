@@ -41,7 +41,7 @@ impl Declared<'_> {
 
     /// The charset, unless that is UTF-8.
     pub fn charset(&self) -> Option<Charset> {
-        let is_plain = !self.media_type.contains(&b';') || self.media_type.ends_with(b"-8");
+        let is_plain = !self.media_type.contains(&b';') || matches!(self.media_type, [.., b'f' | b'F', b'-', b'8']);
         let label = if is_plain { None } else { self.parameter(mime::CHARSET) }?;
         Encoding::for_label(label.as_bytes()).filter(|encoding| *encoding != encoding_rs::UTF_8).map(Charset)
     }

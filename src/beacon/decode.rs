@@ -36,12 +36,16 @@ pub struct Decoder {
     pub limits: Limits,
     /// Addresses will be masked, and so must be brought out from under compression and base64.
     pub exposes_addresses: bool,
+    /// A payload may hold a key, or what is to be redacted, so one that is not read must not pass as a parameter.
+    pub guards_payloads: bool,
 }
 
 pub struct Decoded {
     pub batch: Batch,
     /// Of the query and the body, with the payload unwrapped.
     pub size: usize,
+    /// The body is a form as it stands.
+    pub is_plain_form: bool,
     /// What stands in for the part of the request that held a key: its payload unwrapped, with the key overwritten.
     pub stand_in: Option<StandIn>,
     /// The payload unwrapped, if that shows an address that will be masked.
@@ -56,7 +60,14 @@ pub enum StandIn {
 impl Decoder {
     /// For a route that says nothing more.
     pub fn new(dialect: &'static Dialect, limits: Limits) -> Self {
-        Self { wrapping: dialect.wrapping, key_places: &dialect.keys, listed: None, limits, exposes_addresses: false }
+        Self {
+            wrapping: dialect.wrapping,
+            key_places: &dialect.keys,
+            listed: None,
+            limits,
+            exposes_addresses: false,
+            guards_payloads: false,
+        }
     }
 
     /// Input that cannot be decoded becomes a rejected event. Only input past a limit is refused.
@@ -69,7 +80,8 @@ impl Decoder {
         let is_in_query = body_fault.is_none() && content.is_empty();
         let is_form = wrapping.is_form(content);
 
-        let (mut params, mut held_key) = (Params::default(), false);
+        let (mut params, mut held_key) =
+            (Params::guarding(if self.guards_payloads { wrapping.form_fields } else { &[] }), false);
         let query_fields = if is_in_query { wrapping.query_fields } else { &[] };
         let query = params.read(input.query, query_fields, None, |_, _| false)?;
         let form = params.read(if is_form { content } else { b"" }, wrapping.form_fields, charset, |name, value| {
@@ -98,6 +110,7 @@ impl Decoder {
             payload.fault = Some((Fault::UnsupportedEncoding, format!("Content-Encoding is {coding}")));
         }
 
+        let left_out = params.left_out.take();
         params.write(&mut batch);
         let is_all_bad = batch.params.is_empty() && (query.fault.is_some() || form.fault.is_some());
         if fieldless == Some(Fieldless::Event) && payload.fault.is_none() && !is_all_bad {
@@ -125,6 +138,13 @@ impl Decoder {
         for (raw, detail) in [query.fault, form.fault].into_iter().flatten() {
             reject(Fault::InvalidUtf8, &detail, raw);
         }
+        if let Some(name) = left_out {
+            reject(
+                Fault::SparePayload,
+                &format!("the parameter {name} is not read here, and may hold secrets"),
+                Vec::new(),
+            );
+        }
 
         let size = input.query.len() + body.text.len().max(payload.text.len());
         let stand_in = held_key.then(|| match query_fields {
@@ -136,7 +156,8 @@ impl Decoder {
             }
             [] => StandIn::Body(payload.text.to_vec()),
         });
-        Ok(Decoded { batch, size, stand_in, exposed: is_exposed.then(|| payload.text.into_owned()) })
+        let is_plain_form = is_form && matches!(body.text, Cow::Borrowed(_));
+        Ok(Decoded { batch, size, is_plain_form, stand_in, exposed: is_exposed.then(|| payload.text.into_owned()) })
     }
 }
 

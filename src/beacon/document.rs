@@ -2,6 +2,7 @@
 //!
 //! A bad line, or a bad event in a sound list, is rejected by itself.
 
+use super::batch::Shape;
 use super::scan::{Failure, Scanner, Stop};
 use super::{Batch, Event, Limits};
 use crate::record::{Fault, Rejection};
@@ -47,7 +48,10 @@ impl Reader<'_> {
         let (mut line, mut events_before) = (0, self.batch.events.len());
         loop {
             let read = match (scanner.peek(), self.list) {
-                (Some(b'['), _) => self.list(&mut scanner, 0),
+                (Some(b'['), _) => {
+                    self.batch.shape = Shape::List;
+                    self.list(&mut scanner, 0)
+                }
                 (Some(b'{'), Some(list)) => self.object(&mut scanner, list),
                 _ => self.event(&mut scanner, 0),
             };
@@ -69,16 +73,16 @@ impl Reader<'_> {
     fn lines(&mut self, text: &[u8], failure: Failure) -> Result<(), Refusal> {
         let (mut broken, mut start) = (Some((0, failure.detail()?)), 0);
         let mut lines = text.split_inclusive(|&byte| byte == b'\n');
-        let first = lines.next().unwrap_or_default();
-        start += first.len();
-        // The lines of a list are no events by themselves: they would lack their `common`.
-        for line in lines.filter(|_| !first.trim_ascii_end().ends_with(b"[")) {
+        let mut previous = lines.next().unwrap_or_default();
+        start += previous.len();
+        for line in lines {
             let first_event = self.batch.events.len();
             let read = match line {
                 _ if line.trim_ascii().is_empty() => None,
-                [b'{' | b'[', ..] => Some(self.values(line).map_err(|(_, failure)| failure)),
-                _ => Some(Err(Failure::Undecodable(Fault::InvalidJson, "the line starts no object".into()))),
+                [b'{' | b'[', ..] if !is_continued(previous) => Some(self.values(line).map_err(|(_, failure)| failure)),
+                _ => Some(Err(Failure::Undecodable(Fault::InvalidJson, "the line starts no event".into()))),
             };
+            previous = if read.is_some() { line } else { previous };
             match read {
                 Some(Err(failure)) => _ = broken.get_or_insert((start, failure.detail()?)),
                 Some(Ok(())) if let Some((from, detail)) = broken.take() => {
@@ -150,7 +154,7 @@ impl Reader<'_> {
             let is_list = &members[key.start + 1..key.end - 1] == list.name.as_bytes() && scanner.peek() == Some(b'[');
             if is_list && !(list.may_be_own && holds_only_values(*scanner)) {
                 members.truncate(start);
-                has_list = true;
+                (has_list, self.batch.shape) = (true, Shape::Member(list.name));
                 return self.list(scanner, 1);
             }
             members.push(b':');
@@ -179,6 +183,15 @@ impl Reader<'_> {
         } else {
             Ok(self.push(Event { json: object, ..Event::default() })?)
         }
+    }
+}
+
+/// Whether the next line goes on with this one's list or member. By itself it would pass for an event.
+fn is_continued(line: &[u8]) -> bool {
+    match line.trim_ascii_end() {
+        [.., b'['] | [.., b'}' | b']', b','] => true,
+        [first, .., b':'] => *first != b'{',
+        _ => false,
     }
 }
 

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use super::clock::Unit;
 use super::paths::{self, Paths};
 use super::{Batch, Event};
 
@@ -58,23 +59,24 @@ enum Lookup {
 }
 
 /// A table, ready for use.
-#[derive(Default)]
 pub struct Fields {
+    pub unit: Unit,
     paths: Paths,
     lookups: [Vec<Lookup>; FIELDS],
 }
 
 /// The values of one event, of its `common` and of its request's `params`, by the number of their path.
 pub struct Found<'a> {
-    fields: &'a Fields,
+    pub fields: &'a Fields,
     json: &'a [u8],
     values: [Vec<Range<usize>>; 3],
 }
 
 impl Fields {
     /// `own` has a route's paths, which come instead of the table's places for their fields.
-    pub fn new(table: Table, own: &[(Field, &str)]) -> Self {
-        let mut fields = Self::default();
+    pub fn new(table: Table, unit: Unit, own: &[(Field, &str)]) -> Self {
+        let unit = if own.iter().any(|(field, _)| *field == Field::Time) { Unit::Any } else { unit };
+        let mut fields = Self { unit, paths: Paths::default(), lookups: Default::default() };
         for &(field, places) in table.iter().filter(|(field, _)| own.iter().all(|(other, _)| other != field)) {
             for place in places {
                 match place {
@@ -94,7 +96,8 @@ impl Fields {
 
     fn add(&mut self, field: Field, path: &str, objects: &[usize]) {
         let numbers: Vec<_> = self.paths.add_dotted(path).collect();
-        for &object in objects {
+        // An id in `common` is the batch's, and would make its events pass for repeats of each other.
+        for &object in objects.iter().filter(|&&object| field != Field::Id || object == EVENT) {
             self.lookups[field as usize].extend(numbers.iter().map(|&number| Lookup::Path { object, number }));
         }
     }

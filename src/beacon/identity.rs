@@ -282,6 +282,10 @@ impl Cookies {
                 identity.user = if is_placeholder(value) { Vec::new() } else { value.to_vec() };
             }
         }
+        // A session is one visitor's.
+        if identity.visitor.length == 0 {
+            identity.session = Id::default();
+        }
         for id in [&mut identity.visitor, &mut identity.session] {
             if mode == Mode::Set && id.length == 0 {
                 *id = Id::new();

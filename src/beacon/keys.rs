@@ -139,16 +139,16 @@ impl KeyPlaces {
         held_key
     }
 
-    /// Visits what follows `"name":` or `name=` for each name of a key, in text that may be broken anywhere.
+    /// Visits what follows `"name":`, `name=` or a multipart's `name` for each name of a key, in text that may be broken anywhere.
     fn each_named_value(&self, text: &mut [u8], mut visit: impl FnMut(&mut [u8])) {
-        for name in self.names {
+        for name in self.names.iter().chain(&self.secret) {
             let mut at = 0;
             while let Some(found) = memmem::find(&text[at..], name.as_bytes()) {
                 let is_word = text[..at + found].last().is_none_or(|&b| !b.is_ascii_alphanumeric() && b != b'_');
                 at += found + name.len();
                 let gap = text[at..].iter().take_while(|byte| b"\\\"' \t\r\n:=".contains(byte)).count();
-                if is_word && text[at..at + gap].iter().any(|byte| b":=".contains(byte)) {
-                    let length = text[at + gap..].iter().take_while(|byte| !b"\\\"'&,{}[]".contains(byte)).count();
+                if is_word && text[at..at + gap].iter().any(|byte| b":=\r".contains(byte)) {
+                    let length = text[at + gap..].iter().take_while(|byte| !b"\\\"'&,{}[]\r".contains(byte)).count();
                     at += gap + length;
                     visit(&mut text[at - length..at]);
                 }

@@ -15,6 +15,9 @@ pub struct Params {
     text: Vec<u8>,
     /// Names and values in `text`, in the order sent.
     pairs: Vec<(Range<usize>, Range<usize>)>,
+    /// Fields of these names are left out, and the first such name is noted.
+    guarded: &'static [&'static str],
+    pub left_out: Option<String>,
 }
 
 /// What a query or a form holds besides `params`.
@@ -26,6 +29,10 @@ pub struct Remainder<'a> {
 }
 
 impl Params {
+    pub fn guarding(guarded: &'static [&'static str]) -> Self {
+        Self { guarded, ..Self::default() }
+    }
+
     /// Takes all fields but the first that has one of `payload_names`, and those that `take_key` returns true for.
     pub fn read<'a>(
         &mut self,
@@ -39,6 +46,8 @@ impl Params {
         for (name, value) in form::fields(form) {
             if payload.is_none() && is_payload(name) {
                 payload = Some(value);
+            } else if form::is_any(name, self.guarded) {
+                self.left_out.get_or_insert_with(|| String::from_utf8_lossy(name).into());
             } else if self.pairs.len() == MAX_FIELDS {
                 return Err(Refusal::TooManyFields);
             } else if !take_key(name, value) {
@@ -49,7 +58,9 @@ impl Params {
             }
         }
         let fault = bad_name.map(|name| {
-            let rest = form::without(form, |name, value| is_payload(name) || take_key(name, value));
+            let rest = form::without(form, |name, value| {
+                is_payload(name) || form::is_any(name, self.guarded) || take_key(name, value)
+            });
             (rest, format!("the parameter {} is not UTF-8", String::from_utf8_lossy(name)))
         });
         Ok(Remainder { payload, fault })

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
+use memchr::memmem;
+
 use super::scan::plain_length;
 
 /// Paths into an object, as a tree, so that one pass finds them all. Each has a number, from 0.
@@ -54,13 +56,30 @@ impl Paths {
 
     pub fn dotted<'a>(list: impl IntoIterator<Item = &'a str>) -> Self {
         let mut paths = Self::default();
-        list.into_iter().for_each(|path| paths.add_dotted(path).for_each(drop));
+        list.into_iter().for_each(|path| paths.add_readings(&[], path));
         paths
+    }
+
+    /// Each dot may part two names, or lie within one. That is tried for the first few.
+    fn add_readings(&mut self, before: &[&str], rest: &str) {
+        self.add(before.iter().copied().chain([rest]));
+        for (dot, _) in rest.match_indices('.').take(if before.len() < 4 { 4 } else { 1 }) {
+            self.add_readings(&[before, &[&rest[..dot]]].concat(), &rest[dot + 1..]);
+        }
     }
 
     /// Adds a member that has this very name, and then the path that its dots make of it.
     pub fn add_dotted(&mut self, path: &str) -> impl Iterator<Item = usize> + use<> {
         [Some(self.add([path])), path.contains('.').then(|| self.add(path.split('.')))].into_iter().flatten()
+    }
+
+    /// A test that is far quicker than `find`.
+    pub fn may_be_in(&self, json: &[u8]) -> bool {
+        // A word can be hidden only by an escape of ASCII, which encoders hardly write.
+        let has_escaped_ascii = || memmem::find_iter(json, b"\\u00").any(|at| json[at + 4..].first() < Some(&b'8'));
+        let is_word = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"$_-.".contains(&byte));
+        let may_be_in = |Node { name, .. }: &Node| !is_word(name) || memmem::find(json, name.as_bytes()).is_some();
+        self.count > 0 && (self.root.children.iter().any(may_be_in) || has_escaped_ascii())
     }
 
     /// Visits each member of the object at `place` that a path leads to, with that path's number. A path goes on into
@@ -135,15 +154,21 @@ impl Node {
 
     fn child(&self, quoted: &[u8]) -> Option<&Self> {
         let named = |name: &[u8]| self.children.iter().find(|child| child.name.as_bytes() == name);
-        if quoted.contains(&b'\\') { named(text(quoted)?.as_bytes()) } else { named(&quoted[1..quoted.len() - 1]) }
+        let name = &quoted[1..quoted.len() - 1];
+        if has_escape(name) { named(text(quoted)?.as_bytes()) } else { named(name) }
     }
+}
+
+/// With no early exit, which short text is quicker without.
+fn has_escape(text: &[u8]) -> bool {
+    text.iter().fold(false, |any, &byte| any | (byte == b'\\'))
 }
 
 /// A value as text: a string's characters, or a number or boolean as written.
 pub fn text(value: &[u8]) -> Option<Cow<'_, str>> {
     match value {
         [] | [b'{' | b'[' | b'n', ..] => None,
-        [b'"', ..] if value.contains(&b'\\') => serde_json::from_slice(value).ok().map(Cow::Owned),
+        [b'"', ..] if has_escape(value) => serde_json::from_slice(value).ok().map(Cow::Owned),
         [b'"', plain @ .., b'"'] | plain => str::from_utf8(plain).ok().map(Cow::Borrowed),
     }
 }
@@ -159,6 +184,9 @@ fn string_end(json: &[u8], mut at: usize) -> usize {
 }
 
 fn value_end(json: &[u8], mut at: usize) -> usize {
+    if json[at] == b'"' {
+        return string_end(json, at);
+    }
     let mut depth = 0;
     loop {
         match json[at] {
@@ -188,12 +216,13 @@ mod tests {
 
     #[test]
     fn an_edit_changes_no_other_byte() {
-        let paths = Paths::dotted(["a.b", "a.b.c"]);
+        let paths = Paths::dotted(["a.b", "a.b.c", "x.y.z"]);
         let removed: fn() -> Edit = || Edit::Remove;
         for (before, edit, after) in [
             (r#"{"a":{"b":1,"c":1.10},"b":2}"#, removed, r#"{"a":{"c":1.10},"b":2}"#),
             (r#"{"a":{"c":"\u00e9","b":[1]},"a.b":2}"#, removed, r#"{"a":{"c":"\u00e9"}}"#),
             (r#"{"a":[{"b":1},"b",[],[{"c":2,"b":3}]],"c":[]}"#, removed, r#"{"a":[{},"b",[],[{"c":2}]],"c":[]}"#),
+            (r#"{"x":{"y.z":1},"x.y":{"z":2}}"#, removed, r#"{"x":{},"x.y":{}}"#),
             (r#"{"a":{"b":1,"b":2}}"#, removed, r#"{"a":{}}"#),
             (r#"{"a":{"b":1},"n":1e2}"#, || Edit::Replace(b"\"longer\"".into()), r#"{"a":{"b":"longer"},"n":1e2}"#),
         ] {

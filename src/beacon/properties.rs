@@ -162,11 +162,11 @@ proptest! {
     #[test]
     fn a_damaged_line_costs_no_other(events in prop::collection::vec(object(value()), 3), cut: usize) {
         let [first, second, third] = [0, 1, 2].map(|index| events[index].to_string().into_bytes());
-        let body = [&first[..], &second[..1 + cut % (second.len() - 1)], &third].join(&b'\n');
-        let found = events_of(b"", &body);
-        // The lines after a `[` are taken for its list.
-        let expected = [events[0].clone(), Value::Null, events[2].clone()];
-        prop_assert_eq!(&found[..], &expected[..if second[..1 + cut % (second.len() - 1)].ends_with(b"[") { 2 } else { 3 }]);
+        let second = &second[..1 + cut % (second.len() - 1)];
+        let found = events_of(b"", &[&first[..], second, &third].join(&b'\n'));
+        // The line after these is taken for the next item of a list.
+        let kept = if matches!(second.trim_ascii_end(), [.., b'['] | [.., b'}' | b']', b',']) { 2 } else { 3 };
+        prop_assert_eq!(&found[..], &[events[0].clone(), Value::Null, events[2].clone()][..kept]);
     }
 
     #[test]

@@ -5,8 +5,13 @@ use serde_json::value::RawValue;
 use sha2::Sha256;
 
 use super::paths::{self, Edit, Paths};
-use super::{Batch, identity};
-use crate::request::{form, percent};
+use super::{Batch, Limits, document, identity};
+use crate::request::{Refusal, form, percent};
+
+/// With its quotes and a comma.
+const HASH_SIZE: usize = 67;
+/// The most that a route can allow.
+const MAX_DEPTH: usize = 1000;
 
 #[derive(Default)]
 pub struct Redaction {
@@ -33,37 +38,52 @@ impl Redaction {
     }
 
     /// Edits the events, their `common` and the request's `params`. Returns whether that changed anything.
-    pub fn apply(&self, batch: &mut Batch) -> bool {
-        let mut has_changed = false;
+    /// The hashes may take `room` bytes.
+    pub fn apply(&self, batch: &mut Batch, mut room: usize) -> Result<bool, Refusal> {
+        let (mut has_changed, mut outcome) = (false, Ok(()));
         for (paths, is_dropped) in [(&self.dropped, true), (&self.hashed, false)] {
             let mut edit = |value: &[u8]| {
                 has_changed = true;
-                if is_dropped { Edit::Remove } else { self.hash(value) }
+                let edit = if is_dropped { Ok(Edit::Remove) } else { self.hash(value, &mut room) };
+                edit.inspect_err(|&refusal| outcome = Err(refusal)).unwrap_or(Edit::Remove)
             };
             batch.edit(paths, &mut edit);
             batch.edit_params(paths, &mut edit);
         }
-        has_changed
+        outcome.map(|()| has_changed)
     }
 
-    /// A list stays a list. What stands for no value stays too, or it would become one id for many strangers.
-    pub fn hash(&self, value: &[u8]) -> Edit {
-        if let Some(items) =
-            value.starts_with(b"[").then(|| serde_json::from_slice::<Vec<&RawValue>>(value).ok()).flatten()
-        {
-            let hashed = items.iter().map(|item| match self.hash(item.get().as_bytes()) {
-                Edit::Replace(hash) => hash,
-                _ => item.get().into(),
-            });
-            return Edit::Replace([&b"["[..], &hashed.collect::<Vec<_>>().join(&b','), b"]"].concat());
-        }
-        let text = paths::text(value);
-        let digest = self.digest(text.as_deref().map_or(value, str::as_bytes));
-        digest.map_or(Edit::Keep, |digest| Edit::Replace(format!("\"{digest}\"").into()))
+    /// The same for one object that is valid JSON.
+    pub fn object(&self, json: &[u8], room: usize) -> Vec<u8> {
+        let (mut batch, limits) = (Batch::default(), Limits { max_inflated: 0, max_events: 1, max_depth: MAX_DEPTH });
+        let is_redacted =
+            document::read(json, None, limits, &mut batch).is_ok() && self.apply(&mut batch, room).is_ok();
+        if is_redacted { batch.to_json() } else { Vec::new() }
     }
 
+    /// A list stays a list, which a hash for each item can make far longer, so they are taken from `room`.
+    pub fn hash(&self, value: &[u8], room: &mut usize) -> Result<Edit, Refusal> {
+        let is_list = value.starts_with(b"[");
+        let most = 1 + if is_list { value.iter().filter(|&&byte| byte == b',').count() } else { 0 };
+        *room = room.checked_sub(most * HASH_SIZE).ok_or(Refusal::RecordsTooLarge)?;
+        let hashed = |value: &[u8]| {
+            let digest = self.digest(paths::text(value).as_deref().map_or(value, str::as_bytes));
+            digest.map_or(value.into(), |digest| format!("\"{digest}\"").into_bytes())
+        };
+        let items = is_list.then(|| serde_json::from_slice::<Vec<&RawValue>>(value).ok()).flatten();
+        Ok(Edit::Replace(match items {
+            Some(items) => {
+                let hashes: Vec<_> = items.iter().map(|item| hashed(item.get().as_bytes())).collect();
+                [&b"["[..], &hashes.join(&b','), b"]"].concat()
+            }
+            None => hashed(value),
+        }))
+    }
+
+    /// What stands for no value gets none, or it would become one id for many strangers. A few zeros may be a PIN.
     fn digest(&self, text: &[u8]) -> Option<String> {
-        let mac = self.key.clone().filter(|_| !identity::is_placeholder(text))?.chain_update(text);
+        let is_pin = (2..=12).contains(&text.len()) && text.iter().all(|&byte| byte == b'0');
+        let mac = self.key.clone().filter(|_| is_pin || !identity::is_placeholder(text))?.chain_update(text);
         Some(mac.finalize().into_bytes().iter().map(|byte| format!("{byte:02x}")).collect())
     }
 

@@ -1,26 +1,39 @@
 //! What a user agent says of its browser, its system and its device, and whether it is a bot.
 
+use std::sync::LazyLock;
+
 use regex::Regex;
 use serde::Serialize;
 
 use super::Teller;
 
-/// Analytics SDKs, and the HTTP libraries that they and apps send with. Lists of bots have many of these.
-const SENDERS: &str = r"(?ix)
-    ^(analytics|segment|rudder|posthog|snowplow|sensors|amplitude|mixpanel)
-    | ^(okhttp|dalvik|dart|unityplayer|ktor|python|aiohttp|node|undici|axios|got|bun|deno|go-http-client|java|apache-http)
-    | ^(ruby|faraday|php|guzzle|curl|reqwest|lua-resty-http) | cfnetwork | alamofire";
+/// What people's apps send with. Lists of bots have some of these.
+static APPS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"^(okhttp|dalvik|dart|unityplayer|ktor) | cfnetwork | alamofire"));
+/// Analytics SDKs, and the HTTP libraries that servers send events with.
+static SENDERS: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(&format!(
+        r"^({MAKERS}|python|aiohttp|node|undici|axios|got|bun|deno|go-http-client|java|apache-http|ruby|faraday|php|guzzle
+            |curl|reqwest|lua-resty-http)"
+    ))
+});
+static SERVER_SDKS: LazyLock<Regex> =
+    LazyLock::new(|| pattern(&format!(r"^({MAKERS}).*\b(python|node|go|java|ruby|php)\b")));
+/// Phones and browsers that people use, with names that lists of bots match.
+static LOOKALIKES: LazyLock<Regex> = LazyLock::new(|| pattern(r"cubot | sogou(mobilebrowser|mse)"));
+const MAKERS: &str = "analytics|segment|rudder|posthog|snowplow|sensors|amplitude|mixpanel";
 
-pub struct Parser {
-    bots: isbot::Bots,
-    senders: Regex,
+fn pattern(text: &str) -> Regex {
+    Regex::new(&format!("(?ix){text}")).expect("a valid pattern")
 }
 
-impl Default for Parser {
-    fn default() -> Self {
-        Self { bots: isbot::Bots::default(), senders: Regex::new(SENDERS).expect("a valid pattern") }
-    }
+/// Whether a request's own agent says that it comes from a server, whose place is not its users'.
+pub fn is_server_sdk(agent: &[u8]) -> bool {
+    !agent.starts_with(b"Mozilla/") && str::from_utf8(agent).is_ok_and(|agent| SERVER_SDKS.is_match(agent))
 }
+
+#[derive(Default)]
+pub struct Parser(isbot::Bots);
 
 #[derive(Default, Serialize)]
 struct Client<'a> {
@@ -36,11 +49,10 @@ struct Client<'a> {
 impl Parser {
     /// As JSON.
     pub fn client(&self, agent: &str, teller: Teller) -> Vec<u8> {
-        // Cubot makes phones.
-        let agent = &agent.replace("CUBOT", "").replace("Cubot", "");
+        let agent = &*LOOKALIKES.replace_all(agent, "");
         let parsed = woothee::parser::Parser::new().parse(agent).unwrap_or_default();
-        let is_sender = teller == Teller::Header && self.senders.is_match(agent);
-        let bot = !is_sender && (parsed.category == "crawler" || self.bots.is_bot(agent));
+        let is_sender = APPS.is_match(agent) || teller == Teller::Header && SENDERS.is_match(agent);
+        let bot = !is_sender && (parsed.category == "crawler" || self.0.is_bot(agent));
         let os = os(parsed.os);
         let is_tablet =
             parsed.os == "iPad" || os == Some("Android") && agent.starts_with("Mozilla") && !agent.contains("Mobile");

@@ -11,6 +11,8 @@ use std::path::{Path, PathBuf};
 use lru::LruCache;
 use serde::Deserialize;
 
+pub use agent::is_server_sdk;
+
 use crate::record::json;
 use crate::units::{self, Invalid};
 

@@ -22,7 +22,7 @@ impl Intake {
         let (dialect, below) = (rules.dialect, rules.prefix.as_ref().map(Vec::len));
         let claimed = below.and_then(|below| dialect.endpoint(&request.path[below..]));
         let (endpoint, key) = claimed.unwrap_or((&dialect.endpoints[0], None));
-        self.findings.payload_fields = endpoint.wrapping.unwrap_or(dialect.wrapping).query_fields;
+        self.findings.payload_fields = endpoint.wrapping.unwrap_or(dialect.wrapping).form_fields;
         let keys = self.call.take().map(|earlier| earlier.keys).unwrap_or_default();
         let call = self.call.insert(Call { rules, endpoint, keys, key_in_path: String::new() });
         if let Some(read) = dialect.keys.header {

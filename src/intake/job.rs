@@ -12,7 +12,8 @@ use super::Rules;
 use super::labels::{Enrichment, Labeller};
 use crate::beacon::privacy::{self, Consent};
 use crate::beacon::{self, Batch, Declared, Decoded, Decoder, Input, Keys, Limits};
-use crate::enrich::Enricher;
+use crate::enrich::{self, Enricher};
+use crate::record::Fault;
 use crate::request::{Refusal, Request};
 use crate::units::KIB;
 
@@ -32,20 +33,28 @@ pub struct Treatment {
 
 impl Treatment {
     pub(super) fn enrichment(self, client: IpAddr, agent: &[u8], consent: Consent) -> Option<Enrichment<'_>> {
-        let address = (consent == Consent::Full).then_some(client);
-        self.enricher.is_on().then_some(Enrichment { enricher: self.enricher, address, agent })
+        self.enricher.is_on().then(|| Enrichment {
+            enricher: self.enricher,
+            is_anonymous: consent != Consent::Full,
+            address: Some(client).filter(|_| !enrich::is_server_sdk(agent)),
+            agent,
+        })
     }
 
     /// Returns whether the payload as it was sent may hold what must not be written.
-    pub(super) fn redact(self, batch: &mut Batch) -> bool {
-        let mut has_changed = self.privacy.redaction.is_on() && self.privacy.redaction.apply(batch);
+    pub(super) fn redact(self, batch: &mut Batch, room: usize) -> Result<bool, Refusal> {
+        let redaction = &self.privacy.redaction;
+        let mut has_changed = redaction.is_on() && redaction.apply(batch, room)?;
         if self.privacy.withholds_raw() {
             for rejection in batch.rejections() {
-                rejection.edit_raw(Vec::clear);
+                let is_json = rejection.fault == Fault::AmbiguousList;
+                rejection.edit_raw(|raw| {
+                    *raw = if is_json { redaction.object(raw, 4 * KIB + 2 * raw.len()) } else { Vec::new() }
+                });
                 has_changed = true;
             }
         }
-        has_changed
+        Ok(has_changed)
     }
 }
 
@@ -78,7 +87,7 @@ impl Job {
         let labeller = Labeller { rules, arrival, reads_senders: consent == Consent::Full, enrichment: None };
         let is_cookieless =
             Labeller { enrichment: treatment.enrichment(self.client, agent, consent), ..labeller }.label(batch);
-        if treatment.redact(batch) {
+        if treatment.redact(batch, record_limit)? {
             labeller.label(batch);
             decoded.exposed = Some(batch.to_json());
         }

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::Rules;
 use crate::beacon::clock::{self, Times};
-use crate::beacon::{Batch, Event, Field, Found, identity};
+use crate::beacon::{Batch, Event, Field, Found, identity, mask};
 use crate::enrich::{Enricher, Teller};
 use crate::record::{self, Sender, Topic, json};
 
@@ -29,7 +29,8 @@ pub struct Labeller<'a> {
 #[derive(Clone, Copy)]
 pub struct Enrichment<'a> {
     pub enricher: &'a Enricher,
-    /// The request's. No address is looked up for an anonymous client.
+    pub is_anonymous: bool,
+    /// The request's, unless that is a server's.
     pub address: Option<IpAddr>,
     pub agent: &'a [u8],
 }
@@ -46,7 +47,8 @@ impl Labeller<'_> {
         fields.each(batch, |event, found| {
             event.mapped_topic = mapped_topic(self.rules, found);
             if self.reads_senders {
-                event.sender = sender(found);
+                // That wish outlives the member that it was read from.
+                event.sender = sender(found, event.sender.as_ref().is_some_and(|earlier| earlier.withholds_address));
                 is_cookieless |= found.find(Field::Cookieless, |flag| flag == "true").is_some();
             }
             let start = facts.len();
@@ -66,10 +68,10 @@ impl Labeller<'_> {
 
     /// `last_sent` saves reading one time of sending again for each event.
     fn write_common_fields(&self, found: &Found, last_sent: &mut (String, Option<i64>), out: &mut Vec<u8>) {
-        let time = |field| found.first(field, |text| clock::parse(&text));
+        let time = |field| found.first(field, |text| clock::parse(&text, found.fields.unit));
         let sent = found.first(Field::SentAt, |text| {
             if last_sent.0 != text {
-                *last_sent = (text.to_string(), clock::parse(&text));
+                *last_sent = (text.to_string(), clock::parse(&text, found.fields.unit));
             }
             last_sent.1
         });
@@ -89,13 +91,16 @@ impl Labeller<'_> {
 
 impl Enrichment<'_> {
     pub fn write_for_request(self, out: &mut Vec<u8>) {
-        self.enricher.write(self.address, self.agent, Teller::Header, out);
+        self.enricher.write(self.address.filter(|_| !self.is_anonymous), self.agent, Teller::Header, out);
     }
 
     fn write(self, event: &Event, found: &Found, out: &mut Vec<u8>) {
         let is_withheld = event.sender.as_ref().is_some_and(|sender| sender.withholds_address);
-        let own_address = || found.first(Field::Address, |text| text.trim().parse().ok());
-        let address = self.address.filter(|_| !is_withheld).map(|requests| own_address().unwrap_or(requests));
+        // It may come with a port, or as a list of hops. Amplitude's `$remote` stands for the request's.
+        let own = found.find(Field::Address, |own| !own.is_empty() && own != "$remote");
+        let address =
+            own.map_or(self.address, |own| own.parse().ok().or_else(|| mask::addresses(own.as_bytes()).next()));
+        let address = address.filter(|_| !is_withheld && !self.is_anonymous);
         match found.find(Field::Agent, |agent| !agent.is_empty()) {
             // An SDK in an app passes on its own.
             Some(own) if own.as_bytes() != self.agent => {
@@ -110,7 +115,7 @@ pub fn mapped_topic(rules: &'static Rules, found: &Found) -> Option<&'static Top
     rules.topic_map()?.get(&*found.find(Field::Topic, |_| true)?)
 }
 
-fn sender(found: &Found) -> Option<Box<Sender>> {
+fn sender(found: &Found, has_withheld: bool) -> Option<Box<Sender>> {
     let id = |field, longest| {
         let is_usable = |id: &str| id.len() <= longest && !identity::is_placeholder(id.as_bytes());
         found.find(field, is_usable).map(Box::from).unwrap_or_default()
@@ -120,7 +125,7 @@ fn sender(found: &Found) -> Option<Box<Sender>> {
         session: id(Field::Session, MAX_ID),
         user: id(Field::User, MAX_USER),
         // Segment's way to ask for it.
-        withholds_address: found.find(Field::Address, |address| address == "0.0.0.0").is_some(),
+        withholds_address: has_withheld || found.find(Field::Address, |address| address == "0.0.0.0").is_some(),
     };
     (sender != Sender::default()).then(|| Box::new(sender))
 }

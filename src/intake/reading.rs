@@ -27,14 +27,16 @@ impl Intake {
         let has_events = !matches!(request.head.method, Method::HEAD | Method::OPTIONS);
         let Some(call) = self.call.as_mut().filter(|_| has_events) else { return Ok(()) };
         let (rules, purpose, consent) = (call.rules, call.endpoint.purpose, identity.consent);
-        let decoder = rules.decoder(call.endpoint, treatment.privacy.mask(consent));
+        let decoder =
+            rules.decoder(call.endpoint, treatment.privacy.mask(consent), treatment.privacy.redaction.is_on());
         let (client, arrival, record_limit) = (request.client, request.time, self.record_limit);
         let job = Job { rules, decoder, treatment, consent, client, arrival, record_limit };
-        let Read { decoded: Decoded { batch, stand_in, exposed, .. }, record_limit, is_cookieless } =
+        let Read { decoded: Decoded { batch, stand_in, exposed, is_plain_form, .. }, record_limit, is_cookieless } =
             match job.run_if_small(request, &mut call.keys) {
                 Some(read) => read?,
                 None => Box::pin(job.run_off_worker(request, &mut call.keys)).await?,
             };
+        self.findings.is_plain_form = is_plain_form && stand_in.is_none();
         if rules.dialect.keys.exist() {
             call.hide_keys(stand_in, request, is_scripted);
             request.edit = Edit::None;

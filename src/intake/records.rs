@@ -135,7 +135,8 @@ impl Intake {
         // A line in a `format` has no `params`, so none can keep it from being written.
         let query = if recording.format.is_some() { b"" } else { request.query() };
         self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..beacon::params_only(query) };
-        treatment.redact(&mut self.batch);
+        // A query is too short for its hashes to need a bound.
+        let _ = treatment.redact(&mut self.batch, usize::MAX);
         if let Some(enrichment) = treatment.enrichment(request.client, request.header(USER_AGENT), identity.consent) {
             enrichment.write_for_request(&mut self.batch.facts);
             self.batch.events[0].facts = 0..self.batch.facts.len();
@@ -181,7 +182,7 @@ impl Intake {
             dialect: self.read_by.map(|rules| rules.dialect.name).filter(|name| *name != NATIVE.name).unwrap_or(""),
             source: self.source.map_or("", |source| &source.name),
             ua: request.header(USER_AGENT),
-            referer: request.header(REFERER),
+            referer: &censor.text(request.header(REFERER)),
             uuid: identity.visitor.as_bytes(),
             ssid: identity.session.as_bytes(),
             ucid: &identity.user,

@@ -129,8 +129,12 @@ impl Rules {
             checks_origin: true,
             limits: Limits { max_inflated, max_events: *max_events, max_depth: *max_depth },
             max_records,
-            fields: Fields::new(dialect.fields, &own.iter().copied().filter(is_for_all).collect::<Vec<_>>()),
-            own_fields: Fields::new(&[], &own),
+            fields: Fields::new(
+                dialect.fields,
+                dialect.unit,
+                &own.iter().copied().filter(is_for_all).collect::<Vec<_>>(),
+            ),
+            own_fields: Fields::new(&[], dialect.unit, &own),
             addresses: beacon::paths_of(dialect.fields, Field::Address),
             settings,
         })
@@ -150,13 +154,14 @@ impl Rules {
         self.settings.topic_map.iter().flat_map(HashMap::values)
     }
 
-    pub(super) fn decoder(&'static self, endpoint: &Endpoint, mask: Mask) -> Decoder {
+    pub(super) fn decoder(&'static self, endpoint: &Endpoint, mask: Mask, redacts: bool) -> Decoder {
         let mut wrapping = endpoint.wrapping.unwrap_or(self.dialect.wrapping);
         if let Some(name) = self.settings.list_field.as_deref() {
             wrapping.list = (!name.is_empty()).then_some(List { name, may_be_own: true });
         }
         let (listed, exposes_addresses) = (Some(&self.sources.keys), mask != Mask::Full);
-        Decoder { wrapping, listed, exposes_addresses, ..Decoder::new(self.dialect, self.limits) }
+        let guards_payloads = redacts || self.dialect.keys.exist();
+        Decoder { wrapping, listed, exposes_addresses, guards_payloads, ..Decoder::new(self.dialect, self.limits) }
     }
 
     /// Each record repeats the envelope and `common`, so a request of a small `size` could otherwise make a huge commit.
@@ -180,9 +185,14 @@ impl Rules {
 
     /// Masks the fields in which events give an address, and adds what they held to `found`.
     pub(super) fn mask_addresses(&self, batch: &mut Batch, mask: Mask, found: &mut BTreeSet<IpAddr>) {
-        batch.edit(&self.addresses, |value| {
+        let mut edit = |value: &[u8]| {
             found.extend(mask::addresses(value));
-            if mask == Mask::Omit { Edit::Remove } else { Edit::Replace(mask.text(value, |_| true).into()) }
-        });
+            // What does not parse may still be an address, in a form that cannot be cut.
+            let address =
+                serde_json::from_slice::<IpAddr>(value).ok().and_then(|address| mask.address(address.to_canonical()));
+            address.map_or(Edit::Remove, |address| Edit::Replace(format!("\"{address}\"").into()))
+        };
+        batch.edit(&self.addresses, &mut edit);
+        batch.edit_params(&self.addresses, &mut edit);
     }
 }

@@ -26,7 +26,7 @@ pub fn run(exchange: &Exchange) {
     let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(500)]).into_owned();
     // Only on a route that takes events is it known where a query has its write key.
     let is_shown = intake.purpose().is_some() && identity.consent != Consent::OptedOut;
-    let query = is_shown.then(|| censor.raw(censor.query(request.query()))).filter(|query| !query.is_empty());
+    let query = is_shown.then(|| censor.raw(censor.query(request))).filter(|query| !query.is_empty());
     // A visitor that was made for this request is one that nobody can search for.
     let is_known = is_shown && (identity.named.is_some() || identity.visitor.novelty() == Some(false));
     let summary = json!({

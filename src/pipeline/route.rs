@@ -4,6 +4,7 @@ use hyper::Method;
 use hyper::header::{HeaderName, HeaderValue};
 use regex::bytes::Regex;
 
+use crate::beacon::dialect::NATIVE;
 use crate::beacon::identity::Mode;
 use crate::content::{BodyHandling, Content};
 use crate::intake::Recording;
@@ -75,7 +76,11 @@ impl Route {
             (Pattern::Regex(first), Pattern::Regex(second)) => first.as_str() == second.as_str(),
             (Pattern::Named(first), Pattern::Named(second)) => first == second,
             (Pattern::Prefix(first), Pattern::Prefix(second)) => {
-                first == second
+                let (rules, later_rules) = (self.content.rules(), later.content.rules());
+                (first == second
+                    || rules
+                        .zip(later_rules)
+                        .is_some_and(|(a, b)| a.prefix == b.prefix && a.dialect.name != NATIVE.name))
                     && self
                         .content
                         .rules()

@@ -35,5 +35,6 @@ faults! {
     InvalidZstd = "invalid_zstd",
     NotAnObject = "not_an_object",
     ScriptError = "script_error",
+    SparePayload = "spare_payload",
     UnsupportedEncoding = "unsupported_encoding",
 }

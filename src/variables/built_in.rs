@@ -45,7 +45,7 @@ fn request_line(view @ View { request, .. }: &View) -> Vec<u8> {
 fn plain(name: &[u8]) -> Option<Reader> {
     Some(match name {
         b"uri" | b"document_uri" => |s| bytes(&s.request.path),
-        b"args" | b"query_string" => |s| Some(s.query()).filter(|query| s.values.has_set_args || !query.is_empty()),
+        b"args" | b"query_string" => |s| bytes(s.query()).filter(|query| s.values.has_set_args || !query.is_empty()),
         b"is_args" => |s| bytes(if s.request.query().is_empty() { "" } else { "?" }),
         b"request_uri" => |s| Some(s.target()),
         b"request" => |s| Some(request_line(s).into()),
@@ -101,9 +101,9 @@ fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
             b"http_",
             |s, name| if name == b"cookie" { shown_cookies(s) } else { header_value(&s.request.head.headers, name) },
         ),
-        (b"arg_", |s, name| match s.query() {
-            Cow::Borrowed(query) => bytes(argument(query, name)?),
-            Cow::Owned(query) => Some(argument(&query, name)?.to_vec().into()),
+        (b"arg_", |s, name| {
+            let mut fields = form::split(s.query()).map(form::name_and_value);
+            bytes(fields.find_map(|(known, value)| value.filter(|_| known.eq_ignore_ascii_case(name)))?)
         }),
         (b"cookie_", |s, name| {
             let mut all = cookies::as_sent(&s.request.head.headers).filter(|(known, _)| s.shows_cookie(known));
@@ -114,12 +114,6 @@ fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
         (b"upstream_", |_, _| None),
     ];
     READERS.iter().find_map(|(prefix, reader)| Some((*reader, name.strip_prefix(*prefix)?)))
-}
-
-fn argument<'a>(query: &'a [u8], name: &[u8]) -> Option<&'a [u8]> {
-    form::split(query)
-        .map(form::name_and_value)
-        .find_map(|(known, value)| value.filter(|_| known.eq_ignore_ascii_case(name)))
 }
 
 fn shown_cookies<'a>(view: &'a View) -> Value<'a> {

@@ -1,7 +1,9 @@
 //! What the privacy settings let be written of one request. Every record, line and tail item is written through it.
 
 use std::borrow::Cow;
+use std::cell::OnceCell;
 use std::collections::BTreeSet;
+use std::mem;
 use std::net::IpAddr;
 
 use hyper::HeaderMap;
@@ -11,7 +13,7 @@ use crate::beacon::identity::{self, Identity};
 use crate::beacon::mask::{self, Mask};
 use crate::beacon::privacy::{self, Consent};
 use crate::record::json;
-use crate::request::{Proxies, Request, cookies, form};
+use crate::request::{Proxies, Request, cookies, form, percent};
 
 /// In a header's name, these mark one in which proxies and CDNs pass on an address.
 const ADDRESS_WORDS: [&str; 6] = ["forwarded", "ip", "ipv4", "ipv6", "address", "addr"];
@@ -32,6 +34,9 @@ pub struct Findings {
     /// The parameters that may hold the payload.
     pub payload_fields: &'static [&'static str],
     pub payload: Payload,
+    pub is_plain_form: bool,
+    /// The parameters that scripts have removed or hashed.
+    pub edited_params: BTreeSet<Vec<u8>>,
 }
 
 /// What may be written of a request's payload.
@@ -53,6 +58,8 @@ pub struct Censor<'a> {
     pub mask: Mask,
     /// The client's, and all that proxies have passed on.
     addresses: Vec<IpAddr>,
+    /// The request's, once it has been asked for. Each event's line may ask.
+    query: OnceCell<Vec<u8>>,
 }
 
 impl<'a> Censor<'a> {
@@ -68,7 +75,7 @@ impl<'a> Censor<'a> {
             addresses.extend(lines.flat_map(|(_, value)| mask::addresses(value.as_bytes())).chain([request.client]));
             addresses.sort_unstable();
         }
-        Self { policy, identity, findings, settings_mask, mask, addresses }
+        Self { policy, identity, findings, settings_mask, mask, addresses, query: OnceCell::new() }
     }
 
     /// Whether it lets everything through.
@@ -80,35 +87,46 @@ impl<'a> Censor<'a> {
         self.policy.privacy.redaction.is_on() || matches!(self.findings.payload, Payload::Replaced(_))
     }
 
-    /// A query with its payload and its parameters redacted. Its addresses are still to be masked.
-    pub fn query<'t>(&self, query: &'t [u8]) -> Cow<'t, [u8]> {
-        let shown = |field: &[u8]| match (form::read(field), &self.findings.payload) {
-            ((name, _), Payload::Replaced(text)) if form::is_any(name, self.findings.payload_fields) => {
-                Some([name, b"=", percent_encode(text, NON_ALPHANUMERIC).to_string().as_bytes()].concat())
-            }
-            ((name, _), Payload::NotDecoded) if form::is_any(name, self.findings.payload_fields) => None,
-            _ => self.policy.privacy.redaction.field(field),
-        };
-        // A payload field that is repeated is written once.
-        let mut has_payload = false;
-        let is_new = |field: &&[u8]| {
-            !form::is_any(form::read(field).0, self.findings.payload_fields)
-                || !std::mem::replace(&mut has_payload, true)
-        };
+    /// The request's query, with its payload and its parameters redacted. Its addresses are still to be masked.
+    pub fn query<'t>(&'t self, request: &'t Request) -> &'t [u8] {
         if self.edits_payload() {
-            form::split(query).filter(is_new).filter_map(shown).collect::<Vec<_>>().join(&b'&').into()
+            self.query.get_or_init(|| self.other_query(request.query(), request))
         } else {
-            query.into()
+            request.query()
         }
     }
 
-    /// The same for a body. On a route that takes no events it may be a form.
+    /// The same for the query that was sent, if a script has set another.
+    pub fn other_query(&self, query: &[u8], request: &Request) -> Vec<u8> {
+        if self.edits_payload() { self.form(query, request.body.bytes().is_empty()) } else { query.into() }
+    }
+
+    /// The same for the body. On a route that takes no events it may be a form.
     pub fn body<'t>(&'t self, body: &'t [u8]) -> Cow<'t, [u8]> {
         match &self.findings.payload {
-            Payload::Replaced(text) if !body.is_empty() => text.into(),
-            Payload::NotDecoded => self.query(body),
-            _ => body.into(),
+            _ if body.is_empty() || !self.edits_payload() => body.into(),
+            Payload::Replaced(text) if !self.findings.is_plain_form => text.into(),
+            Payload::AsSent => body.into(),
+            _ => self.form(body, true).into(),
         }
+    }
+
+    /// Only the payload field that was read is kept, if `has_payload` says that this form has it.
+    fn form(&self, form: &[u8], mut has_payload: bool) -> Vec<u8> {
+        let Findings { payload_fields, payload, edited_params, .. } = self.findings;
+        let shown = |field: &[u8]| match form::read(field).0 {
+            name if form::is_any(name, payload_fields) => match payload {
+                _ if !mem::take(&mut has_payload) => None,
+                Payload::NotDecoded => None,
+                Payload::AsSent => Some(field.into()),
+                Payload::Replaced(text) => {
+                    Some([name, b"=", percent_encode(text, NON_ALPHANUMERIC).to_string().as_bytes()].concat())
+                }
+            },
+            name if edited_params.contains(&percent::decode(name)) => None,
+            _ => self.policy.privacy.redaction.field(field),
+        };
+        form::split(form).filter_map(shown).collect::<Vec<_>>().join(&b'&')
     }
 
     /// Masks the addresses that are known to be such. Other text that looks like one may be a version number.

@@ -82,11 +82,11 @@ impl<'a> View<'a> {
         value.map(|value| censor.text(censored.map_or(value, |(_, censored)| censored.into())))
     }
 
-    pub fn query(&self) -> Cow<'a, [u8]> {
-        self.censor.map_or(self.request.query().into(), |censor| censor.query(self.request.query()))
+    fn query(&self) -> &'a [u8] {
+        self.censor.map_or(self.request.query(), |censor| censor.query(self.request))
     }
 
-    pub fn body(&self) -> Cow<'a, [u8]> {
+    fn body(&self) -> Cow<'a, [u8]> {
         let body = self.request.body.bytes();
         self.censor.map_or(body[..].into(), |censor| censor.body(body))
     }
@@ -94,7 +94,9 @@ impl<'a> View<'a> {
     fn target(&self) -> Cow<'a, [u8]> {
         let target = self.request.target();
         match self.censor.filter(|censor| !censor.is_idle()).zip(memchr::memchr(b'?', target)) {
-            Some((censor, mark)) => [&target[..=mark], &censor.query(&target[mark + 1..])].concat().into(),
+            Some((censor, mark)) => {
+                [&target[..=mark], &censor.other_query(&target[mark + 1..], self.request)].concat().into()
+            }
             None => target.into(),
         }
     }

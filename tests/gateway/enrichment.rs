@@ -63,7 +63,7 @@ fn an_event_that_a_server_sends_for_its_user_has_that_users_place_and_client() {
     ];
     let request =
         Request::post("/v1/batch", json!({"batch": contexts.map(|context| json!({"context": context}))}).to_string());
-    gateway.send(&request.header("X-Forwarded-For", "198.51.100.1").header("User-Agent", "analytics-python/2.3.3"));
+    gateway.send(&request.header("X-Forwarded-For", "198.51.100.1").header("User-Agent", "python-requests/2.32.3"));
     let summary: Vec<_> = gateway
         .records()
         .iter()
@@ -73,6 +73,16 @@ fn an_event_that_a_server_sends_for_its_user_has_that_users_place_and_client() {
         json!(summary),
         json!([["JP", "Chrome", false], ["BR", null, true], ["BR", null, false], [null, null, false]])
     );
+
+    let contexts = [
+        json!({"userAgent": "okhttp/4.12.0"}),
+        json!({"ip": "203.0.113.77:443"}),
+        json!({"ip": "203.0.113.77, 10.0.0.1"}),
+    ];
+    let request = Request::post("/v1/batch", json!(contexts.map(|context| json!({"context": context}))).to_string());
+    gateway.send(&request.header("X-Forwarded-For", "198.51.100.1").header("User-Agent", "analytics-python/2.3.3"));
+    let summary: Vec<_> = gateway.records().iter().map(|r| json!([r["geo"]["country"], r["client"]["bot"]])).collect();
+    assert_eq!(json!(summary), json!([[null, false], ["IS", false], ["IS", false]]));
 }
 
 #[test]

@@ -183,6 +183,9 @@ fn no_event_is_taken_from_a_batch_whose_common_is_unknown() {
         (&b"{\"list\":[{\"e\":1},{\"e\":2}],\"app\":"[..], "invalid_json"),
         (b"{\"app\":1,\"list\":[\n{\"e\":1},\n{\"e\":2}\n", "invalid_json"),
         (b"{\n  \"a\": [\n    {\"inner\":1}\n", "invalid_json"),
+        (b"{\n\"list\":[\n{\"e\":1},\n{\"e\":2,\"items\":[\n{\"sku\":1}\n", "invalid_json"),
+        (b"{\"app\":1,\"list\":[{\"e\":1},\n{\"e\":2}\n],}", "invalid_json"),
+        (b"{\n\"a\":undefined,\n\"b\":\n{\"inner\":1}\n}", "invalid_json"),
         (b"{\"app\":\"J\xf3n\",\"list\":[{\"e\":1}]}", "invalid_utf8"),
     ] {
         gateway.accept_one(&Request::batch(body)).assert_rejected(error, body);

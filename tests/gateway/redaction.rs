@@ -138,3 +138,41 @@ fn a_redaction_that_could_not_work_is_a_config_error() {
         assert!(gateway.fail_to_reload().contains(message), "{privacy}");
     }
 }
+
+#[test]
+fn a_redacted_payload_keeps_its_shape_in_a_line() {
+    let code = "lua.access = \"require('beacongate').remove('code')\"";
+    let mut gateway = with("drop = 'pw'", &format!("escape = 'none'\nformat = '$args|$request_body'\n{code}")).start();
+    let event = percent(r#"{"e":1,"pw":1}"#);
+    for (request, line) in [
+        (Request::batch(r#"{"app":"a","pw":1,"list":[{"e":1,"pw":1},{}]}"#), r#"|{"app":"a","list":[{"e":1},{}]}"#),
+        (Request::batch(r#"[{"e":1,"pw":1}]"#), r#"|[{"e":1}]"#),
+        (Request::post("/batch?code=1&r=1", r#"{"e":1,"code":1}"#), r#"r=1|{"e":1}"#),
+        (Request::get(&format!("/t.gif?d={event}&r=1")), "d=%7B%22e%22%3A1%7D&r=1|"),
+        (Request::batch(format!("a=1&pw=1&d={event}")), "|a=1&d=%7B%22e%22%3A1%7D"),
+        (Request::batch("a=1&pw=1"), "|a=1"),
+    ] {
+        gateway.send(&request).assert_gif();
+        assert_eq!(gateway.tail().next_lines(1), [line]);
+    }
+}
+
+#[test]
+fn redaction_loses_no_sound_input_and_lets_no_second_payload_by() {
+    let mut gateway = with("drop = ['pw', 'context']\nhash = 'pin'", "").start();
+    gateway.accept_one(&Request::batch(r#"{"pw":1,"list":[]}"#)).assert_rejected("ambiguous_list", r#"{"list":[]}"#);
+    assert_eq!(gateway.accept_one(&Request::batch(r#"{"pin":"0000"}"#))["event"]["pin"], hash("0000"));
+    gateway.send(&Request::post("/v1/t", r#"{"context":{"ip":"0.0.0.0"}}"#));
+    assert!(!gateway.record().has("ip"));
+
+    let second = percent(r#"{"pw":1}"#);
+    for request in
+        [Request::post(&format!("/batch?d={second}"), "{}"), Request::get(&format!("/t.gif?d=%7B%7D&list={second}"))]
+    {
+        let records = gateway.accept(&request);
+        assert_eq!((&records[0]["event"], records[0].has("params")), (&json!({}), false));
+        records[1].assert_rejected("spare_payload", "");
+    }
+    let many = json!({"pin": vec![1; 500_000]}).to_string();
+    gateway.send(&Request::batch(gzip(many))).assert_refused(413, "max_records");
+}

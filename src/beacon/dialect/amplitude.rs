@@ -4,6 +4,7 @@ use hyper::StatusCode;
 use serde_json::json;
 
 use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_json};
+use crate::beacon::clock::Unit;
 use crate::beacon::fields::Field;
 use crate::beacon::fields::Place::{At, InCommon};
 use crate::request::{Refusal, Reply};
@@ -26,6 +27,7 @@ pub static DIALECT: Dialect = Dialect {
         (Field::Agent, &[At("user_agent")]),
     ],
     explain: Some(explain),
+    unit: Unit::Milliseconds,
     ..Dialect::SDK
 };
 

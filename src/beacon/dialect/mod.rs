@@ -16,6 +16,7 @@ use bytes::Bytes;
 use hyper::header::{CACHE_CONTROL, CONTENT_TYPE};
 use hyper::{HeaderMap, Method};
 
+use super::clock::Unit;
 use super::{Batch, List, fields};
 use crate::request::{Refusal, Reply, Request};
 use crate::units::MIB;
@@ -40,6 +41,8 @@ pub struct Dialect {
     pub fields: fields::Table,
     /// If the table holds only for some batches: whether it does for one with this `common`.
     pub has_fields: Option<fn(&[u8]) -> bool>,
+    /// Of the numbers that the table has as times.
+    pub unit: Unit,
     /// The default `max_body`, which lies above what its SDKs send.
     pub max_body: usize,
     /// Its clients have no sessions of their own, and get the gateway's.
@@ -80,8 +83,8 @@ impl Endpoint {
 #[derive(Clone, Copy)]
 pub struct Wrapping {
     /// The fields that hold the payload, in a request with no body and in a form.
-    pub query_fields: &'static [&'static str],
-    pub(super) form_fields: &'static [&'static str],
+    pub(super) query_fields: &'static [&'static str],
+    pub form_fields: &'static [&'static str],
     /// A payload that is not JSON is base64, perhaps of compressed JSON.
     pub(super) is_base64: bool,
     pub list: Option<List>,
@@ -154,6 +157,7 @@ impl Dialect {
         keys: KeyPlaces::NONE,
         fields: &[],
         has_fields: None,
+        unit: Unit::Any,
         max_body: 8 * MIB,
         needs_sessions: false,
         explain: None,

@@ -2,6 +2,7 @@
 
 use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Wrapping};
 use crate::beacon::List;
+use crate::beacon::clock::Unit;
 use crate::beacon::fields::Field;
 use crate::beacon::fields::Place::{At, InCommon};
 use crate::units::MIB;
@@ -26,6 +27,7 @@ pub static DIALECT: Dialect = Dialect {
         (Field::Page, &[At("url")]),
     ],
     has_fields: Some(is_from_tracker),
+    unit: Unit::Milliseconds,
     max_body: MIB,
     needs_sessions: true,
     explain: None,

@@ -44,7 +44,7 @@ pub static DIALECT: Dialect = Dialect {
             ],
         ),
         (Field::Cookieless, &[At("properties.$cookieless_mode")]),
-        (Field::Address, &[At("properties.$ip")]),
+        (Field::Address, &[At("properties.$ip"), At("properties.$set.$ip"), At("ip")]),
         (Field::Agent, &[At("properties.$raw_user_agent")]),
         (Field::Id, &[At("uuid")]),
         (Field::Name, &[At("event")]),

@@ -59,7 +59,7 @@ proptest! {
         let input = Input { query: b"", body: &damage(body, &outer), ..Input::default() };
         let mut decoded = Decoder::new(ALL[dialect], LIMITS).decode(input, &mut keys.clone()).unwrap();
 
-        Fields::new(ALL[dialect].fields, &[]).each(&mut decoded.batch, |_, found| drop(found.find(Field::Visitor, |_| false)));
+        Fields::new(ALL[dialect].fields, ALL[dialect].unit, &[]).each(&mut decoded.batch, |_, found| drop(found.find(Field::Visitor, |_| false)));
         for event in &mut decoded.batch.events {
             for json in [&event.json, &event.common].map(|range| &decoded.batch.text[range.clone()]) {
                 prop_assert!(json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok());

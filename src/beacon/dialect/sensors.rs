@@ -1,6 +1,7 @@
 //! Sensors Analytics' SDKs: base64 of JSON, often gzipped first, in a form or in the query of a pixel.
 
 use super::{Dialect, Endpoint, KeyPlaces, Wrapping, set_text_or_gif};
+use crate::beacon::clock::Unit;
 use crate::beacon::fields::Place::{At, By};
 use crate::beacon::fields::{Field, Text};
 
@@ -22,6 +23,7 @@ pub static DIALECT: Dialect = Dialect {
         (Field::SentAt, &[At("_flush_time")]),
         (Field::Page, &[At("properties.$url")]),
     ],
+    unit: Unit::Milliseconds,
     ..Dialect::SDK
 };
 

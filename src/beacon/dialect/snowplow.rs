@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::{Dialect, Endpoint, Fieldless, KeyPlaces, Purpose, Wrapping, set_text_or_gif};
+use crate::beacon::clock::Unit;
 use crate::beacon::fields::Place::{At, By};
 use crate::beacon::fields::{Field, Text};
 use crate::beacon::payload::from_base64;
@@ -31,6 +32,7 @@ pub static DIALECT: Dialect = Dialect {
         (Field::TrustedTime, &[At("ttm")]),
         (Field::Page, &[At("url")]),
     ],
+    unit: Unit::Milliseconds,
     ..Dialect::SDK
 };
 

@@ -9,6 +9,8 @@ use crate::record::Topic;
 use crate::units::MIB;
 
 const MAX_OUTBOX: usize = 16 * MIB;
+/// How long hashing may make a request's events.
+const MAX_EDITED: usize = 64 * MIB;
 /// The journal's limit.
 const MAX_KEY: usize = u16::MAX as usize;
 
@@ -68,13 +70,17 @@ pub fn drop_event(call: &mut Call) -> Outcome {
 
 /// Removes a path, or hashes it if the second number says so: in one event, or everywhere if the first is negative.
 pub fn redact(call: &mut Call) -> Outcome {
-    let (paths, [index, hashes, ..]) = (Paths::dotted([&*String::from_utf8_lossy(call.text[0])]), call.numbers);
-    let scope = call.request()?.0;
+    let (path, [index, hashes, ..]) = (call.text[0], call.numbers);
+    let (paths, scope) = (Paths::dotted([&*String::from_utf8_lossy(path)]), call.request()?.0);
     let redaction = scope.redaction;
     if hashes != 0.0 && !redaction.can_hash() {
         return Err("hashing needs privacy.hash_secret".into());
     }
-    let edit = |value: &[u8]| if hashes == 0.0 { Edit::Remove } else { redaction.hash(value) };
+    let (mut room, mut outcome) = (MAX_EDITED.saturating_sub(scope.intake.batch.text.len()), DONE);
+    let mut edit = |value: &[u8]| {
+        let edit = if hashes == 0.0 { Ok(Edit::Remove) } else { redaction.hash(value, &mut room) };
+        edit.inspect_err(|_| outcome = Err("the hashes would be too long".into())).unwrap_or(Edit::Remove)
+    };
     let size = scope.intake.batch.text.capacity();
     if index >= 0.0 {
         let mut json = event(scope, index)?.json.clone();
@@ -83,12 +89,15 @@ pub fn redact(call: &mut Call) -> Outcome {
     } else if scope.intake.state() == State::Committed {
         return Err("the events have been committed".into());
     } else {
-        scope.intake.batch.edit(&paths, edit);
-        scope.intake.batch.edit_params(&paths, edit);
+        scope.intake.batch.edit(&paths, &mut edit);
+        scope.intake.batch.edit_params(&paths, |value| {
+            scope.intake.findings.edited_params.insert(path.into());
+            edit(value)
+        });
     }
     scope.intake.is_edited = true;
     scope.context.batch_size = scope.context.batch_size.map(|known| known + scope.intake.batch.text.capacity() - size);
-    DONE
+    outcome
 }
 
 pub fn set_user(call: &mut Call) -> Outcome {

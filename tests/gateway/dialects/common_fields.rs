@@ -120,3 +120,11 @@ fn a_native_route_has_the_fields_that_it_names_and_makes_none_up() {
     let trackers = post("/batch", json!({"sent": SENT, "list": [{"id": "i", "name": "page_view"}]}));
     assert_eq!(fields(&gateway.accept_one(&trackers)), json!(["i", "page_view", null, null]));
 }
+
+#[test]
+fn a_clock_reset_to_1970_still_measures_and_a_batchs_id_is_no_events() {
+    let mut gateway = routes("").start();
+    assert_eq!(fields(&gateway.accept_one(&Request::get("/d/i?dtm=600000&stm=660000")))[2], 60_000);
+    gateway.send(&post("/d/v1/batch", json!({"messageId": "of-the-batch", "batch": [{}]})));
+    assert!(!gateway.record().has("event_id"));
+}

@@ -209,6 +209,7 @@ fn a_route_whose_requests_all_go_to_an_earlier_one_is_named() {
         |place: &str, dialect: &str| format!("{place}\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'other'");
     for config in [
         routes("").route(&route("prefix = '/d'", "segment")),
+        routes("").route(&route("prefix = '/d/'", "segment")),
         routes("").route(&route("path = '/batch'", "posthog")),
         routes("").route("prefix = '/'\ncontent = 'gif'").route(&route("prefix = '/'", "segment")),
     ] {
@@ -217,4 +218,14 @@ fn a_route_whose_requests_all_go_to_an_earlier_one_is_named() {
     }
     gateway.configure(&routes("").route(&route("prefix = '/d'\nhost = 'other.test'", "segment")).text());
     gateway.reload();
+}
+
+#[test]
+fn a_key_in_broken_form_data_or_in_a_payload_that_is_not_read_is_in_no_record() {
+    let mut gateway = routes("").start();
+    let cut = format!("--b\r\nContent-Disposition: form-data; name=\"api_key\"\r\n\r\n{KEY}\r\n--b\r\nContent");
+    gateway.send(&Request::post("/d/e", &cut).header("Content-Type", "multipart/form-data; boundary=b"));
+    gateway.record().assert_rejected("invalid_multipart", cut.replace(KEY, &"*".repeat(KEY.len())));
+    gateway.send(&Request::post(&format!("/d/e?{}", field("data", json!({"api_key": KEY}).to_string())), "{}"));
+    assert!(gateway.records().iter().all(|record| !record.has("params")));
 }

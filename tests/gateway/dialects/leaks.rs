@@ -143,3 +143,16 @@ fn without_cookies_the_identity_cookies_are_in_no_line() {
     gateway.send(&Request::pixel("{}").header("Cookie", "uuid=v1; lang=is; ssid=s1")).assert_gif();
     assert_eq!(gateway.tail().next_lines(1), ["-|-||lang=is|is"]);
 }
+
+#[test]
+fn an_events_address_in_any_other_form_is_cut_or_removed() {
+    let mut gateway = routes("").table("[privacy]", "ip = 'truncate'").start();
+    for (sent, kept) in
+        [("::ffff:c633:6409", json!("198.51.100.0")), ("198.051.100.009", json!(null)), ("3325256713", json!(null))]
+    {
+        assert_eq!(gateway.accept_one(&Request::get(&format!("/d/i?e=pv&ip={sent}")))["event"]["ip"], kept);
+    }
+    let record = gateway
+        .accept_one(&Request::get("/d/i?ip=198.51.100.9&ip=203.0.113.77").header("Referer", "http://a/?ip=127.0.0.1"));
+    assert_eq!((record.has("params_repeated"), record.text("referer")), (false, "http://a/?ip=127.0.0.0"));
+}
