@@ -98,6 +98,10 @@ async function main() {
     fill: (selector, text) => tab.fill(selector, text),
     press: (key) => tab.keyboard.press(key),
     setOffline: (isOffline) => context.setOffline(isOffline),
+    async becomeStranger(userAgent) {
+      await context.clearCookies();
+      await (await context.newCDPSession(tab)).send("Emulation.setUserAgentOverride", { userAgent });
+    },
     async seen(what) {
       // The tab's reports keep their order, so after this round trip none is on its way. A navigation may cut it short.
       await tab?.evaluate("0").catch(() => {});

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_body, set_json};
 use crate::beacon::fields::Field;
-use crate::beacon::fields::Place::At;
+use crate::beacon::fields::Place::{At, InParams};
 use crate::request::{Reply, authorization};
 
 pub static DIALECT: Dialect = Dialect {
@@ -26,6 +26,8 @@ pub static DIALECT: Dialect = Dialect {
         (Field::Id, &[At("properties.$insert_id")]),
         (Field::Name, &[At("event")]),
         (Field::Time, &[At("properties.time"), At("$time")]),
+        // The browser SDK puts its clock there to defeat caches.
+        (Field::SentAt, &[InParams("_")]),
         (Field::Page, &[At("properties.$current_url")]),
         (Field::Address, &[At("properties.ip"), At("properties.$ip"), At("$ip")]),
     ],

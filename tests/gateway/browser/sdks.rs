@@ -3,10 +3,11 @@
 use serde_json::{Value, json};
 
 use super::{STOP_TIMERS, Visit, snippet};
-use crate::harness::{Config, Record, Request, wait_until};
+use crate::harness::{Config, Outlet, Record, Request, wait_until};
 
 const MANUAL: &str = include_str!("../../../docs/browsers.md");
 const KEY: &str = "shop-key-0123456789";
+const WRONG_CLOCK: &str = include_str!("../../sdk/wrong_clock.js");
 /// What the manual's events say.
 const TEXT: &str = "café ☕";
 
@@ -77,6 +78,30 @@ const SENSORS: Sdk = Sdk {
     stores_user: true,
 };
 
+const AMPLITUDE: Sdk = Sdk {
+    name: "Amplitude",
+    dialect: "amplitude",
+    id: "/insert_id",
+    visitor: "/device_id",
+    session: Some("/session_id"),
+    page_view: ("/event_type", "[Amplitude] Page Viewed"),
+    text: "/event_properties/item",
+    log_in: r#"amplitude.setUserId("alice")"#,
+    stores_user: true,
+};
+
+const MIXPANEL: Sdk = Sdk {
+    name: "Mixpanel",
+    dialect: "mixpanel",
+    id: "/properties/$insert_id",
+    visitor: "/properties/$device_id",
+    session: None,
+    page_view: ("/event", "$mp_web_page_view"),
+    text: "/properties/item",
+    log_in: r#"mixpanel.identify("alice")"#,
+    stores_user: true,
+};
+
 fn field<'a>(record: &'a Record, pointer: &str) -> &'a Value {
     record["event"].pointer(pointer).unwrap_or(&Value::Null)
 }
@@ -93,7 +118,8 @@ impl Sdk {
 
     fn config(&self) -> Config {
         let keys = if self.dialect == "snowplow" { String::new() } else { format!("write_keys = ['{KEY}']") };
-        let route = format!("prefix = '/'\ncontent = 'beacon'\ndialect = '{}'\ntopic = 'sdk'\n{keys}", self.dialect);
+        let (dialect, prefix) = (self.dialect, if self.dialect == "amplitude" { "/amplitude" } else { "/" });
+        let route = format!("prefix = '{prefix}'\ncontent = 'beacon'\ndialect = '{dialect}'\ntopic = 'sdk'\n{keys}");
         Config::new().route(&route).table("[privacy]", "opt_out_cookie = 'optout'")
     }
 
@@ -191,6 +217,42 @@ impl Sdk {
         }
     }
 
+    fn gives_the_common_fields_despite_a_wrong_clock(&self) {
+        let mut visit = Visit::prepare(self.config(), &format!("<script>{WRONG_CLOCK}</script>{}", self.html()));
+        let (start, mut records) = (jiff::Timestamp::now() - jiff::SignedDuration::from_secs(1), Vec::new());
+        self.view(&mut visit, &mut records, "/tea?size=2");
+        visit.browser.evaluate(&format!("{} null", self.track(TEXT)));
+        self.collect(&mut visit, &mut records, 2);
+        records.retain(|record| self.action(record).is_some());
+        for record in &records {
+            assert!(record.text("event_id").contains(&as_text(field(record, self.id))), "{record:?}");
+            assert_eq!(record["page_url"], format!("{}/tea?size=2", visit.site), "{record:?}");
+            assert!((start..=record.time()).contains(&record.text("event_time").parse().unwrap()), "{record:?}");
+        }
+        assert_eq!(records[1]["event_name"], "add");
+    }
+
+    fn delivers_after_a_503(&self) {
+        let mut outlet = Outlet::down();
+        let config = self.config().journal("memory_limit = '256KiB'\nspill_limit = '4KiB'").without_record_file();
+        let mut visit = Visit::prepare(config.sink("out", &outlet.sink()), &self.html());
+        let mut connection = visit.gateway.connect();
+        wait_until("a full journal", || (0..100).all(|_| connection.send(&Request::pixel("{}")).status == 503));
+        visit.open("/");
+        wait_until("a refusal", || visit.browser.requests().iter().any(|request| request.status == Some(503)));
+        outlet.set_up(true);
+        wait_until("the page view", || self.actions(&outlet.tail.records()).contains(&"view"));
+    }
+
+    /// `queue` is where in `localStorage` the SDK keeps what it has yet to send.
+    fn drops_its_events_for_a_wrong_key(&self, status: u16, queue: &str) {
+        let mut visit = Visit::prepare(self.config(), &self.html().replace(KEY, "not-listed"));
+        visit.open("/tea");
+        wait_until("a refusal", || visit.browser.requests().iter().any(|request| request.status == Some(status)));
+        visit.browser.wait_until(&format!("localStorage['{queue}'] === '[]'"));
+        visit.gateway.assert_no_records();
+    }
+
     fn stops_for_the_opt_out_cookie(&self) {
         let (mut visit, mut records) = (self.prepare(), Vec::new());
         let set_cookie = |visit: &mut Visit, value: &str| {
@@ -210,9 +272,9 @@ impl Sdk {
         self.view(&mut visit, &mut records, "/opted-in");
         for (value, text) in [("yes", "on this page"), ("false", "allowed")] {
             set_cookie(&mut visit, value);
-            // Segment's call gives a promise, which settles once the event has been queued or dropped.
+            // Segment's and Amplitude's calls give a promise, which settles once the event is on its way or dropped.
             let call = self.track(text);
-            visit.browser.evaluate(&format!("(async () => {{ await {call} }})()"));
+            visit.browser.evaluate(&format!("(async () => {{ const result = await {call} await result?.promise; }})()"));
             visit.wait_for_replies();
         }
         self.collect(&mut visit, &mut records, 2);
@@ -238,18 +300,41 @@ tests! {
     );
     posthog_delivers_across_page_loads_and_as_the_tab_closes: POSTHOG.delivers(POSTHOG.prepare(), "", "stopped > 0");
     segment_delivers_across_page_loads_and_as_the_tab_closes: SEGMENT.delivers(SEGMENT.prepare(), "", "stopped > 0");
+    amplitude_delivers_across_page_loads_and_as_the_tab_closes: AMPLITUDE.delivers(
+        AMPLITUDE.prepare(), "", "stopped > 0 && Object.values(localStorage).join().includes('café')"
+    );
+    mixpanel_delivers_across_page_loads_and_as_the_tab_closes: MIXPANEL.delivers(
+        MIXPANEL.prepare(), "clearTimeout(mixpanel.request_batchers.events.timeoutID);", "Object.values(localStorage).join().includes('café')"
+    );
 
     snowplow_keeps_one_visitor_through_a_login: SNOWPLOW.keeps_one_visitor_through_a_login();
     posthog_keeps_one_visitor_through_a_login: POSTHOG.keeps_one_visitor_through_a_login();
     segment_keeps_one_visitor_through_a_login: SEGMENT.keeps_one_visitor_through_a_login();
     rudderstack_keeps_one_visitor_through_a_login: RUDDERSTACK.keeps_one_visitor_through_a_login();
     sensors_keeps_one_visitor_through_a_login: SENSORS.keeps_one_visitor_through_a_login();
+    amplitude_keeps_one_visitor_through_a_login: AMPLITUDE.keeps_one_visitor_through_a_login();
+    mixpanel_keeps_one_visitor_through_a_login: MIXPANEL.keeps_one_visitor_through_a_login();
 
     snowplow_stops_for_the_opt_out_cookie: SNOWPLOW.stops_for_the_opt_out_cookie();
     posthog_stops_for_the_opt_out_cookie: POSTHOG.stops_for_the_opt_out_cookie();
     segment_stops_for_the_opt_out_cookie: SEGMENT.stops_for_the_opt_out_cookie();
     rudderstack_stops_for_the_opt_out_cookie: RUDDERSTACK.stops_for_the_opt_out_cookie();
     sensors_stops_for_the_opt_out_cookie: SENSORS.stops_for_the_opt_out_cookie();
+    amplitude_stops_for_the_opt_out_cookie: AMPLITUDE.stops_for_the_opt_out_cookie();
+    mixpanel_stops_for_the_opt_out_cookie: MIXPANEL.stops_for_the_opt_out_cookie();
+
+    snowplow_gives_the_common_fields: SNOWPLOW.gives_the_common_fields_despite_a_wrong_clock();
+    posthog_gives_the_common_fields: POSTHOG.gives_the_common_fields_despite_a_wrong_clock();
+    segment_gives_the_common_fields: SEGMENT.gives_the_common_fields_despite_a_wrong_clock();
+    rudderstack_gives_the_common_fields: RUDDERSTACK.gives_the_common_fields_despite_a_wrong_clock();
+    sensors_gives_the_common_fields: SENSORS.gives_the_common_fields_despite_a_wrong_clock();
+    amplitude_gives_the_common_fields: AMPLITUDE.gives_the_common_fields_despite_a_wrong_clock();
+    mixpanel_gives_the_common_fields: MIXPANEL.gives_the_common_fields_despite_a_wrong_clock();
+
+    amplitude_delivers_after_a_503: AMPLITUDE.delivers_after_a_503();
+    mixpanel_delivers_after_a_503: MIXPANEL.delivers_after_a_503();
+    amplitude_drops_its_events_for_a_wrong_key: AMPLITUDE.drops_its_events_for_a_wrong_key(400, "AMP_unsent_not-listed");
+    mixpanel_drops_its_events_for_a_wrong_key: MIXPANEL.drops_its_events_for_a_wrong_key(401, "__mpq_not-listed_ev");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The protocols of the makers of analytics SDKs: on the wire, and from the makers' own SDKs.
 
 mod common_fields;
+mod day;
 mod keys;
 mod leaks;
 mod paths;

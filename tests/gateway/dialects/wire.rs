@@ -199,6 +199,16 @@ fn amplitude_reads_the_outcome_from_the_body() {
 }
 
 #[test]
+fn mixpanels_browser_sdk_has_its_time_of_sending_in_the_query() {
+    let mut gateway = routes("").start();
+    let event = field("data", r#"[{"event":"buy","properties":{"time":1500000000.25}}]"#);
+    gateway.send(&Request::post("/d/track/?verbose=1&ip=1&_=1500000030250", event));
+    let record = gateway.record();
+    let happened: jiff::Timestamp = record.text("event_time").parse().unwrap();
+    assert_eq!(record.time().duration_since(happened).as_millis(), 30_000);
+}
+
+#[test]
 fn mixpanel_gets_the_reply_that_it_asks_for_and_its_secret_is_in_no_record() {
     let mut gateway = routes(&listed()).start();
     let event = json!([{"event": "???>>>", "properties": {"token": KEY, "distinct_id": "d"}}]).to_string();

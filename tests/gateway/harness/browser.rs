@@ -106,6 +106,11 @@ impl Browser {
         self.call(json!(["setOffline", is_offline]))
     }
 
+    /// Forgets the cookies, and gives the open tab another user agent.
+    pub fn become_stranger(&mut self, agent: &str) {
+        self.call(json!(["becomeStranger", agent]))
+    }
+
     pub fn requests(&mut self) -> Vec<Fetch> {
         self.call(json!(["seen", "requests"]))
     }
