@@ -14,6 +14,7 @@ const { execSync } = require("node:child_process");
 const { chromium } = require("playwright-core");
 
 const DOMAIN = "shop.localhost";
+const AGENT = "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/150.0.0.0 Safari/537.36";
 const PATIENCE = 50_000;
 
 function launch() {
@@ -28,7 +29,7 @@ function launch() {
       "--disable-quic",
       // PostHog's SDK sends nothing from a browser that says it is automated.
       "--disable-blink-features=AutomationControlled",
-      "--user-agent=Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/150.0.0.0",
+      `--user-agent=${AGENT}`,
     ],
   });
 }

@@ -274,13 +274,18 @@ impl Sdk {
             set_cookie(&mut visit, value);
             // Segment's and Amplitude's calls give a promise, which settles once the event is on its way or dropped.
             let call = self.track(text);
-            visit.browser.evaluate(&format!("(async () => {{ const result = await {call} await result?.promise; }})()"));
+            visit
+                .browser
+                .evaluate(&format!("(async () => {{ const result = await {call} await result?.promise; }})()"));
             visit.wait_for_replies();
         }
         self.collect(&mut visit, &mut records, 2);
         assert_eq!(self.actions(&records), ["view", "allowed"]);
         assert!(records.iter().all(|record| !record.line.contains(r#"/opted-out""#)), "{records:#?}");
-        assert_eq!(visit.browser.complaints(), [""; 0]);
+        let mut complaints = visit.browser.complaints();
+        // What Amplitude's SDK says of an event that a plugin drops.
+        complaints.retain(|complaint| complaint != "Amplitude Logger [Error]: ");
+        assert_eq!(complaints, [""; 0]);
     }
 }
 

@@ -13,6 +13,6 @@ database.execute("SET TimeZone = ?", [os.environ["ZONE"]])
 answers = {}
 for section in os.environ["QUERIES"].split("\n## ")[1:]:
     for sql in re.findall(r"```sql\n(.*?)```", section, re.DOTALL):
-        if (result := database.sql(sql)) is not None:
-            answers[section.partition("\n")[0]] = result.fetchall()
+        answers[section.partition("\n")[0]] = database.execute(sql).fetchall()
+del answers["Set-up"]
 print(json.dumps(answers, default=str))

@@ -138,7 +138,9 @@ fn play_in_a_browser(gateway: &mut Gateway) -> String {
     settle(&mut browser, 1);
     relay.lose_next_reply();
     // As if her laptop slept for a day with the first event still queued.
-    browser.evaluate("clock.error -= 864e5; beacongate.track('view_item'); clock.error += 864e5; beacongate.track('view_item')");
+    browser.evaluate(
+        "clock.error -= 864e5; beacongate.track('view_item'); clock.error += 864e5; beacongate.track('view_item')",
+    );
     settle(&mut browser, 4);
     browser.evaluate("document.cookie = 'user=carol; Domain=shop.localhost; Path=/'");
     browser.evaluate("history.pushState(null, '', '/cart'); beacongate.track('add_to_cart')");
@@ -155,7 +157,13 @@ fn redeliver(gateway: &mut Gateway, topic: &str) {
     let lines: String = gateway.records().into_iter().map(|record| record.line + "\n").collect();
     fs::write(gateway.path("again.jsonl"), lines).unwrap();
     gateway.stop();
-    let output = gateway.replay("files").args(["--topic", topic]).arg(gateway.path("again.jsonl")).env("WRITE_KEY", KEY).output().unwrap();
+    let output = gateway
+        .replay("files")
+        .args(["--topic", topic])
+        .arg(gateway.path("again.jsonl"))
+        .env("WRITE_KEY", KEY)
+        .output()
+        .unwrap();
     assert!(output.status.success(), "{output:?}");
 }
 
