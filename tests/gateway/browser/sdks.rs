@@ -175,7 +175,7 @@ impl Sdk {
         self.collect(&mut visit, &mut records, 2);
         visit.wait_for_replies();
         self.view(&mut visit, &mut records, "/next");
-        visit.browser.evaluate(&format!("{STOP_TIMERS} {start_queueing} {track} null"));
+        visit.browser.evaluate(&format!("{STOP_TIMERS} (async () => {{ {start_queueing} {track} }})()"));
         visit.browser.wait_until(is_queued);
         self.collect(&mut visit, &mut records, 3);
         assert_eq!(self.actions(&records).len(), 3, "the event left before the tab closed");
@@ -289,6 +289,10 @@ impl Sdk {
     }
 }
 
+/// The SDK flushes after each reply as well as by its timer. This leaves only the flush at the page's end.
+const HOLD_MIXPANELS_QUEUE: &str = "const batcher = mixpanel.request_batchers.events, flush = batcher.flush;
+    batcher.flush = async (options) => options?.unloading && flush.call(batcher, options);";
+
 macro_rules! tests {
     ($($name:ident: $body:expr;)*) => {$(
         #[test]
@@ -309,7 +313,7 @@ tests! {
         AMPLITUDE.prepare(), "", "stopped > 0 && Object.values(localStorage).join().includes('café')"
     );
     mixpanel_delivers_across_page_loads_and_as_the_tab_closes: MIXPANEL.delivers(
-        MIXPANEL.prepare(), "clearTimeout(mixpanel.request_batchers.events.timeoutID);", "Object.values(localStorage).join().includes('café')"
+        MIXPANEL.prepare(), HOLD_MIXPANELS_QUEUE, "Object.values(localStorage).join().includes('café')"
     );
 
     snowplow_keeps_one_visitor_through_a_login: SNOWPLOW.keeps_one_visitor_through_a_login();
@@ -338,8 +342,8 @@ tests! {
 
     amplitude_delivers_after_a_503: AMPLITUDE.delivers_after_a_503();
     mixpanel_delivers_after_a_503: MIXPANEL.delivers_after_a_503();
-    amplitude_drops_its_events_for_a_wrong_key: AMPLITUDE.drops_its_events_for_a_wrong_key(400, "AMP_unsent_not-listed");
-    mixpanel_drops_its_events_for_a_wrong_key: MIXPANEL.drops_its_events_for_a_wrong_key(401, "__mpq_not-listed_ev");
+    amplitude_gives_up_on_a_wrong_key: AMPLITUDE.drops_its_events_for_a_wrong_key(400, "AMP_unsent_not-listed");
+    mixpanel_gives_up_on_a_wrong_key: MIXPANEL.drops_its_events_for_a_wrong_key(401, "__mpq_not-listed_ev");
 }
 
 #[test]
@@ -347,7 +351,8 @@ tests! {
 fn rudderstack_with_beacons_delivers_across_page_loads_and_as_the_tab_closes() {
     let options = "useBeacon: true, beaconQueueOptions: { flushQueueInterval: 1000 }, configUrl:";
     let visit = Visit::prepare(RUDDERSTACK.config(), &RUDDERSTACK.html().replace("configUrl:", options));
-    let records = RUDDERSTACK.delivers(visit, "", "stopped > 0");
+    // Its flush timer is always running. Timers fire in order, so after this one that timer has been stopped too.
+    let records = RUDDERSTACK.delivers(visit, "await new Promise((resolve) => start(resolve, 1000));", "stopped > 0");
     assert!(records.iter().all(|record| record["path"] == "/beacon/v1/batch"), "{records:#?}");
 }
 

@@ -266,7 +266,8 @@ tests! {
     sensors_for_python_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("Sensors for Python");
 
     amplitude_for_python_delivers: delivers("Amplitude for Python", None, "POST", None);
-    amplitude_for_python_delivers_to_batch: delivers("Amplitude for Python", Some(("2/httpapi", "batch")), "POST", None);
+    amplitude_for_python_delivers_to_batch:
+        delivers("Amplitude for Python", Some(("2/httpapi", "batch")), "POST", None);
     amplitude_for_python_delivers_after_a_503: delivers_after_a_503("Amplitude for Python");
     amplitude_for_python_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("Amplitude for Python");
 
@@ -280,7 +281,7 @@ tests! {
     mixpanel_for_python_keeps_its_secrets: mixpanel_sends_profiles_groups_and_imports_with_no_secret_in_a_record();
 
     mixpanel_for_node_delivers: delivers("Mixpanel for Node", None, "POST", None);
-    mixpanel_for_node_delivers_one_by_one: delivers("Mixpanel for Node", Some((MIXPANELS_BATCH, ONE_BY_ONE)), "GET", None);
+    mixpanel_for_node_delivers_singly: delivers("Mixpanel for Node", Some((MIXPANELS_BATCH, ONE_BY_ONE)), "GET", None);
     mixpanel_for_node_reports_a_503: reports_a_503_and_does_not_retry("Mixpanel for Node");
     mixpanel_for_node_reports_a_wrong_key: reports_a_wrong_key_and_does_not_retry("Mixpanel for Node");
 }
