@@ -142,8 +142,11 @@ impl<'a> Found<'a> {
         &self.json[self.values[object][number].clone()]
     }
 
+    #[inline]
     fn text(&self, lookup: &Lookup) -> Text<'a> {
         match lookup {
+            // Most places are empty.
+            Lookup::Path { object, number } if self.values[*object][*number].is_empty() => None,
             Lookup::Path { object, number } => paths::text(self.value(*object, *number)),
             Lookup::Derived(numbers, derive) => derive(&|index| paths::text(self.value(EVENT, numbers[index]))),
         }

@@ -124,8 +124,10 @@ impl Node {
     fn walk(&self, json: &[u8], mut at: usize, visit: &mut impl FnMut(usize, Member)) -> usize {
         at += 1;
         while json[at] == b'"' {
-            let value = string_end(json, at) + 1;
-            let child = self.child(&json[at..value - 1]);
+            let plain_end = at + 1 + plain_length(&json[at + 1..]);
+            let is_plain = json[plain_end] == b'"';
+            let value = if is_plain { plain_end + 2 } else { string_end(json, at) + 1 };
+            let child = self.child(&json[at..value - 1], is_plain);
             let end = match child {
                 Some(child) if child.number.is_none() => child.enter(json, value, visit),
                 _ => value_end(json, value),
@@ -152,27 +154,24 @@ impl Node {
         }
     }
 
-    fn child(&self, quoted: &[u8]) -> Option<&Self> {
+    #[inline]
+    fn child(&self, quoted: &[u8], is_plain: bool) -> Option<&Self> {
         let named = |name: &[u8]| self.children.iter().find(|child| child.name.as_bytes() == name);
         let name = &quoted[1..quoted.len() - 1];
-        if has_escape(name) { named(text(quoted)?.as_bytes()) } else { named(name) }
+        if is_plain { named(name) } else { named(text(quoted)?.as_bytes()) }
     }
-}
-
-/// With no early exit, which short text is quicker without.
-fn has_escape(text: &[u8]) -> bool {
-    text.iter().fold(false, |any, &byte| any | (byte == b'\\'))
 }
 
 /// A value as text: a string's characters, or a number or boolean as written.
 pub fn text(value: &[u8]) -> Option<Cow<'_, str>> {
     match value {
         [] | [b'{' | b'[' | b'n', ..] => None,
-        [b'"', ..] if has_escape(value) => serde_json::from_slice(value).ok().map(Cow::Owned),
+        [b'"', ..] if plain_length(&value[1..]) + 2 < value.len() => serde_json::from_slice(value).ok().map(Cow::Owned),
         [b'"', plain @ .., b'"'] | plain => str::from_utf8(plain).ok().map(Cow::Borrowed),
     }
 }
 
+#[inline(always)]
 fn string_end(json: &[u8], mut at: usize) -> usize {
     loop {
         at += 1 + plain_length(&json[at + 1..]);

@@ -21,10 +21,13 @@ const CACHED: NonZero<usize> = NonZero::new(4096).unwrap();
 /// No more of an agent is read.
 const MAX_AGENT: usize = 512;
 
+/// What has been looked up, as JSON.
+type Cache<K> = LruCache<K, Vec<u8>>;
+
 thread_local! {
-    static PLACES: RefCell<LruCache<IpAddr, Vec<u8>>> = RefCell::new(LruCache::new(CACHED));
+    static PLACES: RefCell<Cache<IpAddr>> = RefCell::new(LruCache::new(CACHED));
     /// By `Teller`.
-    static CLIENTS: RefCell<[LruCache<Box<[u8]>, Vec<u8>>; 2]> = RefCell::new([(); 2].map(|()| LruCache::new(CACHED)));
+    static CLIENTS: RefCell<[Cache<Box<[u8]>>; 2]> = RefCell::new([(); 2].map(|()| LruCache::new(CACHED)));
 }
 
 #[derive(Default, Deserialize)]

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Dialect, Endpoint, KeyPlaces, Question, Wrapping, set_body, set_json};
-use crate::beacon::fields::Field;
-use crate::beacon::fields::Place::{At, InParams};
+use crate::beacon::fields::Place::{At, By, InParams};
+use crate::beacon::fields::{Field, Text};
 use crate::request::{Reply, authorization};
 
 pub static DIALECT: Dialect = Dialect {
@@ -20,7 +20,12 @@ pub static DIALECT: Dialect = Dialect {
     fields: &[
         (
             Field::Visitor,
-            &[At("properties.$device_id"), At("properties.distinct_id"), At("$device_id"), At("$distinct_id")],
+            &[
+                At("properties.$device_id"),
+                By(&["properties.distinct_id"], of_device),
+                At("$device_id"),
+                By(&["$distinct_id"], of_device),
+            ],
         ),
         (Field::User, &[At("properties.$user_id"), At("$user_id")]),
         (Field::Id, &[At("properties.$insert_id")]),
@@ -36,6 +41,11 @@ pub static DIALECT: Dialect = Dialect {
     }),
     ..Dialect::SDK
 };
+
+/// Before a login it is the device's id with this in front.
+fn of_device<'a>(distinct_id: &dyn Fn(usize) -> Text<'a>) -> Text<'a> {
+    distinct_id(0).map(|id| id.strip_prefix("$device:").map(String::from).map_or(id, Into::into))
+}
 
 fn answer(Question { batch, .. }: &Question, reply: &mut Reply) {
     let params: Value = serde_json::from_slice(batch.slice(&batch.params)).unwrap_or_default();

@@ -231,7 +231,7 @@ fn mixpanel_gets_the_reply_that_it_asks_for_and_its_secret_is_in_no_record() {
         );
         assert!(!format!("{record:?}").contains("secret"));
     }
-    let profile = field("data", json!({"$token": KEY, "$distinct_id": "d", "$set": {}}).to_string());
+    let profile = field("data", json!({"$token": KEY, "$distinct_id": "$device:d", "$set": {}}).to_string());
     assert_eq!(gateway.accept_one(&Request::get(&format!("/d/engage?img=1&{profile}")))["uuid"], "d");
     let reply = gateway.send(&Request::post("/d/track", field("data", event.replace(KEY, "unknown"))));
     assert_eq!((reply.status, &json_of(&reply)["status"]), (401, &json!(0)));
