@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::clock::Unit;
 use super::paths::{self, Paths};
-use super::{Batch, Event};
+use super::{Batch, Event, plain_length};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {
@@ -69,6 +69,8 @@ pub struct Fields {
 pub struct Found<'a> {
     pub fields: &'a Fields,
     json: &'a [u8],
+    /// `json`, checked once. Absent if an event that is not UTF-8 has left bytes in it.
+    whole: Option<&'a str>,
     values: [Vec<Range<usize>>; 3],
 }
 
@@ -108,7 +110,12 @@ impl Fields {
 
     /// Visits each event with its fields, which are all found in one pass over it.
     pub fn each(&self, Batch { text, events, params, .. }: &mut Batch, mut visit: impl FnMut(&mut Event, &Found)) {
-        let mut found = Found { fields: self, json: text, values: Default::default() };
+        let mut found = Found {
+            fields: self,
+            json: text,
+            whole: simdutf8::basic::from_utf8(text).ok(),
+            values: Default::default(),
+        };
         found.search(PARAMS, params);
         for group in events.chunk_by_mut(|a, b| a.common == b.common) {
             found.search(COMMON, &group[0].common);
@@ -143,12 +150,22 @@ impl<'a> Found<'a> {
     }
 
     #[inline]
+    fn text_at(&self, object: usize, number: usize) -> Text<'a> {
+        let Range { start, end } = self.values[object][number];
+        // Most places are empty, and most others hold a string with no escape.
+        let is_plain = || self.json[start] == b'"' && start + plain_length(&self.json[start + 1..]) + 2 == end;
+        match self.whole {
+            _ if start == end => None,
+            Some(whole) if is_plain() => Some(whole[start + 1..end - 1].into()),
+            _ => paths::text(&self.json[start..end]),
+        }
+    }
+
+    #[inline]
     fn text(&self, lookup: &Lookup) -> Text<'a> {
         match lookup {
-            // Most places are empty.
-            Lookup::Path { object, number } if self.values[*object][*number].is_empty() => None,
-            Lookup::Path { object, number } => paths::text(self.value(*object, *number)),
-            Lookup::Derived(numbers, derive) => derive(&|index| paths::text(self.value(EVENT, numbers[index]))),
+            Lookup::Path { object, number } => self.text_at(*object, *number),
+            Lookup::Derived(numbers, derive) => derive(&|index| self.text_at(EVENT, numbers[index])),
         }
     }
 
