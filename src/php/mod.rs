@@ -6,6 +6,7 @@
 mod call;
 mod fastcgi;
 mod head;
+mod layout;
 mod meter;
 mod output;
 mod pool;

@@ -28,17 +28,23 @@ pub enum Manager {
 #[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
 pub struct Written {
-    root: Option<PathBuf>,
+    pub(super) root: Option<PathBuf>,
     #[serde(deserialize_with = "units::one_or_list")]
     #[default(vec!["index.php".into(), "index.html".into()])]
-    index: Vec<String>,
-    front_controller: Option<String>,
+    pub(super) index: Vec<String>,
+    pub(super) front_controller: Option<String>,
     #[serde(deserialize_with = "units::one_or_list")]
     #[default(vec!["php".into()])]
-    extensions: Vec<String>,
+    pub(super) extensions: Vec<String>,
     #[serde(deserialize_with = "units::one_or_list")]
-    no_exec: Vec<String>,
-    follow_symlinks: bool,
+    pub(super) no_exec: Vec<String>,
+    pub(super) follow_symlinks: bool,
+    /// No other script runs.
+    pub(super) front_controller_only: bool,
+    /// How long a script may stay silent before its client gets 504.
+    #[serde(deserialize_with = "unless_zero")]
+    #[default(Some(Duration::from_secs(60)))]
+    pub(super) read_timeout: Option<Duration>,
     pub(super) fastcgi_params: BTreeMap<String, String>,
     fastcgi_pass: Option<PeerAddress>,
     #[serde(deserialize_with = "units::size")]
@@ -141,41 +147,6 @@ impl Written {
             "needs a `user`, such as \"www-data\", or it would run as root; to allow that, say user = \"root\"";
         Invalid::unless(self.user.is_some() || !credentials.is_root(), "", message)?;
         Ok(credentials)
-    }
-
-    fn layout(&self, folder: &Path) -> Result<Layout, Invalid> {
-        let root = self.root.as_ref().ok_or_else(|| Invalid::new("", "needs a `root`"))?;
-        let root: PathBuf = folder.join(root).components().collect();
-        Invalid::unless(root.is_dir(), "root", format!("{} is not a folder", root.display()))?;
-        let below_root = |key: &str, path: &String| {
-            let path = crate::request::normalise_path(format!("/{path}").as_bytes());
-            path.ok_or_else(|| Invalid::new(key, "must be a path below the root"))
-        };
-        let mut layout = Layout {
-            root,
-            index: self.index.clone(),
-            front_controller: self
-                .front_controller
-                .as_ref()
-                .map(|path| below_root("front_controller", path))
-                .transpose()?,
-            extensions: self.extensions.iter().map(|extension| extension.trim_start_matches('.').into()).collect(),
-            no_exec: self
-                .no_exec
-                .iter()
-                .map(|path| below_root("no_exec", &format!("{path}/")))
-                .collect::<Result<_, _>>()?,
-            follow_symlinks: self.follow_symlinks,
-        };
-        layout.bar_link_targets();
-        Invalid::unless(self.index.iter().all(|name| !name.contains('/')), "index", "lists file names, with no `/`")?;
-        let message = "must be a file below the root, with one of the `extensions`, and outside `no_exec`";
-        Invalid::unless(
-            layout.front_controller.is_none() || layout.front_script().is_some(),
-            "front_controller",
-            message,
-        )?;
-        Ok(layout)
     }
 
     fn plan(&self, folder: &Path, root: &Path, credentials: &Credentials) -> Result<Plan, Invalid> {

@@ -56,6 +56,7 @@ refusals! {
     UnknownRoute = 500, "unknown_route", "500 Internal Server Error: a script chose a route that does not exist.";
     RedirectLoop = 500, "redirect_loop", "500 Internal Server Error: scripts redirected this request in a loop.";
     PhpFailed = 502, "php_failed", "PHP did not complete its reply.";
+    PhpTimeout = 504, "php_timeout", "PHP sent nothing within read_timeout.";
     PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";
     PhpQueueTimeout = 503, "php_queue_timeout", "No PHP worker came free within queue_timeout. Retry later.";
     TempFilesFull = 503, "temp_files_full", "Uploads have filled max_temp_files, or the disk. Retry later.";
