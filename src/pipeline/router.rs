@@ -8,6 +8,10 @@ use hyper::header::HeaderValue;
 use super::route::{Pattern, Route};
 use crate::request::{Refusal, Request};
 
+/// What `Allow` lists for a route that takes any method.
+static USUAL_METHODS: [Method; 7] =
+    [Method::GET, Method::HEAD, Method::POST, Method::PUT, Method::PATCH, Method::DELETE, Method::OPTIONS];
+
 impl Route {
     fn rank(&self) -> impl Ord + use<> {
         let pattern = match &self.pattern {
@@ -33,7 +37,12 @@ impl Route {
     }
 
     fn takes(&self, method: &Method) -> bool {
-        self.methods.is_empty() || self.methods.contains(method)
+        // nginx takes neither anywhere, so no app expects them.
+        if self.methods.is_empty() {
+            !matches!(*method, Method::TRACE | Method::CONNECT)
+        } else {
+            self.methods.contains(method)
+        }
     }
 }
 
@@ -50,7 +59,12 @@ impl Router {
 
     pub fn choose(&self, request: &Request) -> Result<&Route, Refusal> {
         if request.path.is_empty() {
-            return Err(Refusal::Malformed);
+            // CONNECT names a host, and no path.
+            return Err(if request.head.method == Method::CONNECT {
+                Refusal::MethodNotAllowed
+            } else {
+                Refusal::Malformed
+            });
         }
         let mut refusal = if request.named_route.is_some() { Refusal::UnknownRoute } else { Refusal::NotFound };
         for route in self.routes.iter().filter(|route| route.covers(request)) {
@@ -68,7 +82,9 @@ impl Router {
     /// The `Allow` header for a request whose method no route takes.
     pub fn allowed_methods(&self, request: &Request) -> HeaderValue {
         let routes = self.routes.iter().filter(|route| route.covers(request));
-        let mut methods: Vec<_> = routes.flat_map(|route| &route.methods).map(Method::as_str).collect();
+        let listed =
+            routes.flat_map(|route| if route.methods.is_empty() { &USUAL_METHODS[..] } else { &route.methods });
+        let mut methods: Vec<_> = listed.map(Method::as_str).collect();
         methods.sort_unstable();
         methods.dedup();
         methods.join(", ").parse().expect("methods are tokens")
