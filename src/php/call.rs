@@ -1,6 +1,6 @@
 //! One request on a FastCGI connection: the body goes in while the output comes out.
 
-use std::time::Duration;
+use std::mem;
 
 use bytes::{Bytes, BytesMut};
 
@@ -12,12 +12,12 @@ use crate::request::{FileReader, Hold, Refusal, Reply};
 use crate::units::KIB;
 
 const MAX_HEAD: usize = 256 * KIB;
-/// With no `request_terminate_timeout`, how long an outside php-fpm may stay silent.
-const PASS_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Connection {
     Leased(Lease),
     Passed(Socket),
+    /// Another `Call` has taken it over.
+    Moved,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,6 +63,7 @@ impl Call {
         match connection {
             Connection::Leased(lease) => lease.stream(),
             Connection::Passed(stream) => stream,
+            Connection::Moved => unreachable!("a call that has timed out is only dropped"),
         }
     }
 
@@ -102,7 +103,7 @@ impl Call {
 
     /// The output that has arrived, without waiting. `has_more` then says whether that was all.
     pub fn take_received(&mut self) -> Result<Bytes, Refusal> {
-        let mut output = std::mem::take(&mut self.early_output);
+        let mut output = mem::take(&mut self.early_output);
         while self.has_more()
             && let Some(more) = self.next_received()?
         {
@@ -127,14 +128,25 @@ impl Call {
             if let Some(output) = self.next_received()? {
                 return Ok(output);
             }
-            match (&self.connection, self.pool.settings.written.request_terminate_timeout) {
-                (Connection::Passed(_), limit) => {
-                    let timed = tokio::time::timeout(limit.unwrap_or(PASS_TIMEOUT), self.transfer()).await;
-                    timed.map_err(|_| self.fail("php-fpm is silent"))??;
-                }
-                (Connection::Leased(_), _) => self.transfer().await?,
+            // No client waits for a script that has finished its reply.
+            match self.pool.settings.written.read_timeout.filter(|_| self.has_more()) {
+                Some(limit) => tokio::time::timeout(limit, self.transfer()).await.map_err(|_| self.time_out())??,
+                None => self.transfer().await?,
             }
         }
+    }
+
+    /// The script runs on, as if its client had left. It may have yet to read its body, which a task then feeds it.
+    fn time_out(&mut self) -> Refusal {
+        self.pool.log.write(b"a script has sent nothing within read_timeout");
+        if !self.is_sent() && matches!(self.connection, Connection::Leased(_)) {
+            let (connection, memory) = (mem::replace(&mut self.connection, Connection::Moved), self.memory.take());
+            let mut heir =
+                Self::new(self.pool, connection, self.id, mem::take(&mut self.outgoing), self.body.take(), memory);
+            heir.received = mem::take(&mut self.received);
+            tokio::task::spawn_local(heir.abandon());
+        }
+        Refusal::PhpTimeout
     }
 
     fn next_received(&mut self) -> Result<Option<Bytes>, Refusal> {
@@ -183,7 +195,7 @@ impl Call {
                     // A pool's own worker is reported when it exits, with the cause.
                     return Err(match self.connection {
                         Connection::Leased(_) => Refusal::PhpFailed,
-                        Connection::Passed(_) => self.fail("php-fpm closed the connection"),
+                        _ => self.fail("php-fpm closed the connection"),
                     });
                 }
             }
@@ -228,7 +240,7 @@ impl Drop for Call {
                 lease.refuse_output(self.id, &mut self.received);
                 while !self.has_ended() && self.next_received().is_ok_and(|record| record.is_some()) {}
             }
-            Stage::Finished if is_sent => lease.leave_to_owner(self.id, std::mem::take(&mut self.received)),
+            Stage::Finished if is_sent => lease.leave_to_owner(self.id, mem::take(&mut self.received)),
             _ => {}
         }
     }

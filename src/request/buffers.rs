@@ -279,6 +279,11 @@ impl Hold {
         Self { buffers: link.account.buffers.clone(), link: Some(link.clone()), bytes: 0 }
     }
 
+    /// Moves all that it counts to a new one.
+    pub fn take(&mut self) -> Self {
+        Self { buffers: self.buffers.clone(), link: self.link.clone(), bytes: std::mem::take(&mut self.bytes) }
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

@@ -33,12 +33,12 @@ fn requests_reach_php_fpm_over_a_unix_socket_or_tcp() {
 
 #[test]
 #[ignore = "needs php-fpm"]
-fn a_php_fpm_that_is_silent_or_gone_gives_502_and_a_log_line() {
+fn a_php_fpm_that_is_silent_or_gone_gives_504_or_502_and_a_log_line() {
     let mut fpm = Fpm::start("");
-    let keys = format!("fastcgi_pass = 'unix:{}'\nrequest_terminate_timeout = '1s'", fpm.socket().display());
+    let keys = format!("fastcgi_pass = 'unix:{}'\nread_timeout = '1s'", fpm.socket().display());
     let gateway = Site::new().pool(&keys).start();
-    assert_eq!(gateway.hold("stuck").reply().status, 502);
-    gateway.wait_for_log("php-fpm is silent");
+    assert_eq!(gateway.hold("stuck").reply().status, 504);
+    gateway.wait_for_log("within read_timeout");
     fpm.process.kill();
     assert_eq!(gateway.get("/pid.php").status, 502);
     gateway.wait_for_log("cannot connect to");
