@@ -28,6 +28,7 @@ mod sink;
 mod journal;
 mod record;
 mod request;
+mod webroot;
 
 mod logging;
 mod tail;

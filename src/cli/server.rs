@@ -12,6 +12,7 @@ use crate::journal::{Journal, Shutdown};
 use crate::master::control::{FromServer, Handover, JournalDirs, Listen, Needs};
 use crate::master::{Signal, Signals};
 use crate::os::Channel;
+use crate::os::opener::Opener;
 use crate::php::Owner;
 use crate::server::Server;
 use crate::sink::{self, Deadline, Deliveries};
@@ -26,6 +27,7 @@ struct Running {
     server: Server,
     admin: Admin,
     pools: Vec<Owner>,
+    opener: Option<&'static Opener>,
     journal: Journal,
     deliveries: Deliveries,
     drain_timeout: Duration,
@@ -78,6 +80,9 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     for pool in config.pools.iter().copied() {
         pools.push(Owner::start(pool).await?);
     }
+    if let Some(opener) = config.opener {
+        opener.start().await?;
+    }
     credentials.assume()?;
 
     let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
@@ -97,7 +102,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let admin = Admin::start(config.admin, for_admin, &config.pools, journal.health())?;
     // This thread accepts connections from here on.
     crate::os::never_preempt();
-    Ok(Running { server, admin, pools, journal, deliveries, drain_timeout, stop_delay })
+    Ok(Running { server, admin, pools, opener: config.opener, journal, deliveries, drain_timeout, stop_delay })
 }
 
 impl Running {
@@ -124,13 +129,14 @@ impl Running {
                         self.server.has_lost_a_worker() || self.deliveries.any_has_stopped() || self.journal.has_stopped();
                     ensure!(!has_lost_a_thread, "a thread has died");
                     ensure!(!self.pools.iter().any(Owner::has_given_up), "a PHP pool cannot go on");
+                    ensure!(!self.opener.is_some_and(Opener::has_given_up), "static files cannot be opened");
                 }
             }
         }
     }
 
     async fn stop(self, mut shutdown: Shutdown, signals: &mut Signals) -> anyhow::Result<()> {
-        let Self { server, admin, pools, journal, mut deliveries, drain_timeout, stop_delay } = self;
+        let Self { server, admin, pools, journal, mut deliveries, drain_timeout, stop_delay, .. } = self;
         if matches!(shutdown, Shutdown::Stop) {
             admin.announce_stop();
             tokio::time::sleep(stop_delay).await;

@@ -14,9 +14,11 @@ use serde::de::DeserializeOwned;
 pub use source::Source;
 
 use crate::beacon::{identity, privacy};
+use crate::content::Disk;
 use crate::enrich::{self, Enricher};
 use crate::intake::{self, SourceSettings};
 use crate::os::Credentials;
+use crate::os::opener::Opener;
 use crate::pipeline::{Route, RouteSettings, Router, Site};
 use crate::record::Topic;
 use crate::request::Proxies;
@@ -32,6 +34,8 @@ pub struct Config {
     pub journal: journal::Settings,
     pub site: Site,
     pub pools: Vec<&'static php::Pool>,
+    /// Opens the files of static routes, if there are any.
+    pub opener: Option<&'static Opener>,
     pub sinks: Vec<sink::Settings>,
 }
 
@@ -116,8 +120,9 @@ impl Config {
         }
         let mut program = lua::Program::new(lua, &folder).map_err(|invalid| invalid.under("lua"))?;
         let keys: Vec<_> = (0..route.len()).map(|index| format!("route[{index}]")).collect();
+        let disk = Disk::new(&folder, &credentials);
         let build = |(route, key): (RouteSettings, &String)| {
-            route.build(key, &pools, &sources, &mut program).map_err(|e| e.under(key))
+            route.build(key, &pools, &sources, &disk, &mut program).map_err(|e| e.under(key))
         };
         let routes: Vec<Route> = route.into_iter().zip(&keys).map(build).collect::<Result<_, _>>()?;
         for (index, (route, key)) in routes.iter().zip(&keys).enumerate() {
@@ -145,7 +150,8 @@ impl Config {
             body_timeout: server.body_timeout,
             program,
         };
-        Ok(Self { credentials, server, admin, log, journal, site, pools: pools.into_values().collect(), sinks })
+        let (pools, opener) = (pools.into_values().collect(), disk.into_opener());
+        Ok(Self { credentials, server, admin, log, journal, site, pools, opener, sinks })
     }
 }
 

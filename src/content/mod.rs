@@ -1,5 +1,6 @@
 //! What a route answers with. Each kind has a type with its settings, its defaults and `respond`, and is listed here.
 
+mod accel;
 mod beacon;
 mod files;
 mod fixed;
@@ -13,11 +14,14 @@ use bytes::Bytes;
 use futures_util::stream::LocalBoxStream;
 use serde::Deserialize;
 
+pub use files::site::Disk;
+
 use crate::beacon::identity::{Identity, Mode};
 use crate::intake::{Intake, Rules, Source};
 use crate::php::Pool;
 use crate::request::{Refusal, Reply, Request};
 use crate::units::{self, Invalid, MIB};
+use crate::variables::{Template, Values};
 
 /// A route's `content`.
 #[derive(Clone, Copy, Deserialize)]
@@ -29,6 +33,7 @@ pub enum Kind {
     Php,
     Redirect,
     Return,
+    Static,
     Tracker,
 }
 
@@ -37,6 +42,7 @@ pub enum Content {
     Fixed(fixed::Fixed),
     Php(php::Php),
     Redirect(redirect::Redirect),
+    Static(files::site::Static),
     Tracker,
 }
 
@@ -46,6 +52,7 @@ pub struct Surroundings<'a> {
     pub has_handlers: bool,
     pub pools: &'a BTreeMap<String, &'static Pool>,
     pub sources: &'a BTreeMap<String, &'static Source>,
+    pub disk: &'a Disk,
 }
 
 /// What a route does unless it says otherwise.
@@ -78,10 +85,26 @@ pub struct Visit<'a> {
     pub reply: &'a mut Reply,
     pub identity: &'a Identity,
     pub intake: &'a Intake,
+    pub values: &'a Values,
 }
 
 /// The parts of a body that were not there yet when its head was, each with whether it is the last.
 pub type Rest = LocalBoxStream<'static, Result<(Bytes, bool), Refusal>>;
+
+/// What a content has made of a request.
+pub enum Answer {
+    /// The reply is complete.
+    Whole,
+    Streamed(Rest),
+    /// It has changed the request's path or named a route, and the route is to be chosen again.
+    Redirected,
+}
+
+impl From<Option<Rest>> for Answer {
+    fn from(rest: Option<Rest>) -> Self {
+        rest.map_or(Self::Whole, Self::Streamed)
+    }
+}
 
 /// The settings of a content that has none.
 #[derive(Deserialize)]
@@ -101,6 +124,7 @@ impl Content {
             Kind::Php => (Self::Php(php::Php::new(units::read(keys)?, route)?), php::DEFAULTS),
             Kind::Redirect => (Self::Redirect(redirect::Redirect::new(units::read(keys)?, route)?), redirect::DEFAULTS),
             Kind::Return => (Self::Fixed(fixed::Fixed::text(units::read(keys)?)?), Defaults::PLAIN),
+            Kind::Static => (Self::Static(files::site::Static::new(units::read(keys)?, route)?), Defaults::PLAIN),
             Kind::Tracker => (units::read(keys).map(|NoKeys {}| Self::Tracker)?, tracker::DEFAULTS),
         })
     }
@@ -114,16 +138,25 @@ impl Content {
         }
     }
 
+    /// The templates among its settings, each with its key.
+    pub fn templates(&self) -> Vec<(&'static str, &Template)> {
+        match self {
+            Self::Static(files) => files.templates().into_iter().map(|template| ("try_files", template)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Fills in the reply as far as it is known.
-    pub async fn respond(&'static self, visit: Visit<'_>) -> Result<Option<Rest>, Refusal> {
+    pub async fn respond(&'static self, visit: Visit<'_>) -> Result<Answer, Refusal> {
         match self {
             Self::Beacon(beacon) => beacon.respond(visit)?,
             Self::Fixed(fixed) => fixed.respond(visit.reply)?,
             // Boxed, like all that a pixel never waits for, so that its future stays small.
             Self::Php(php) => return Box::pin(php.respond(visit)).await,
             Self::Redirect(redirect) => redirect.respond(visit)?,
+            Self::Static(files) => return Box::pin(files.respond(visit)).await,
             Self::Tracker => tracker::respond(visit),
         }
-        Ok(None)
+        Ok(Answer::Whole)
     }
 }

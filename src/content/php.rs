@@ -1,9 +1,10 @@
 //! `content = "php"`: a pool runs the script that the path names. Any other file in its root is sent as it is.
 
 use futures_util::{StreamExt, stream};
+use hyper::HeaderMap;
 use serde::Deserialize;
 
-use super::{BodyHandling, Defaults, Rest, Surroundings, Visit, files};
+use super::{Answer, BodyHandling, Defaults, Surroundings, Visit, accel, files};
 use crate::beacon::identity::Mode;
 use crate::php::{Pool, Target};
 use crate::request::Refusal;
@@ -31,13 +32,10 @@ impl Php {
             .ok_or_else(|| Invalid::new("pool", format!("there is no [php.{name}]")))
     }
 
-    pub async fn respond(
-        &self,
-        Visit { request, reply, identity, intake }: Visit<'_>,
-    ) -> Result<Option<Rest>, Refusal> {
+    pub async fn respond(&self, Visit { request, reply, identity, intake, .. }: Visit<'_>) -> Result<Answer, Refusal> {
         request.hold.resize(request.hold.bytes().max(request.size() + intake.size()))?;
         let script = match self.0.resolve(request, reply)? {
-            None => return Ok(None),
+            None => return Ok(Answer::Whole),
             Some(Target::Script(script)) => script,
             Some(Target::File(path)) => return Box::pin(files::respond(self.0.opener(), &path, request, reply)).await,
             Some(Target::Folder) => return Ok(files::redirect_into_folder(request, reply)),
@@ -45,8 +43,10 @@ impl Php {
         };
         let [visitor, session, user] = identity.ids();
         let ids = [("BEACONGATE_UUID", visitor), ("BEACONGATE_SSID", session), ("BEACONGATE_UCID", user)];
+        let earlier = if reply.headers.is_empty() { HeaderMap::new() } else { reply.headers.clone() };
         let output = self.0.run(&script, request, &ids, reply).await?;
-        Ok(output
-            .map(|output| stream::unfold(output, async |mut output| Some((output.next().await, output))).boxed_local()))
+        let rest = output
+            .map(|output| stream::unfold(output, async |mut output| Some((output.next().await, output))).boxed_local());
+        accel::obey(request, reply, earlier, rest)
     }
 }

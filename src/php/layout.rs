@@ -1,16 +1,16 @@
 //! The keys of a pool that say where its scripts and files are.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::script::Layout;
+use super::script::{Layout, top_folders};
 use super::settings::Written;
 use crate::units::Invalid;
+use crate::webroot::{self, Links};
 
 impl Written {
     pub(super) fn layout(&self, folder: &Path) -> Result<Layout, Invalid> {
         let root = self.root.as_ref().ok_or_else(|| Invalid::new("", "needs a `root`"))?;
-        let root: PathBuf = folder.join(root).components().collect();
-        Invalid::unless(root.is_dir(), "root", format!("{} is not a folder", root.display()))?;
+        let root = webroot::folder("root", folder, root)?;
         let below_root = |key: &str, path: &String| {
             let path = crate::request::normalise_path(format!("/{path}").as_bytes());
             path.ok_or_else(|| Invalid::new(key, "must be a path below the root"))
@@ -29,10 +29,14 @@ impl Written {
                 .iter()
                 .map(|path| below_root("no_exec", &format!("{path}/")))
                 .collect::<Result<_, _>>()?,
-            follow_symlinks: self.follow_symlinks,
+            front_controller_only: self.front_controller_only,
+            links: Links::new(self.follow_symlinks),
+            locked_folders: top_folders(),
         };
         layout.bar_link_targets();
-        Invalid::unless(self.index.iter().all(|name| !name.contains('/')), "index", "lists file names, with no `/`")?;
+        webroot::check_index(&self.index)?;
+        let has_entry = !self.front_controller_only || self.front_controller.is_some();
+        Invalid::unless(has_entry, "front_controller_only", "needs a `front_controller`")?;
         let message = "must be a file below the root, with one of the `extensions`, and outside `no_exec`";
         Invalid::unless(
             layout.front_controller.is_none() || layout.front_script().is_some(),

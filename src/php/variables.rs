@@ -8,19 +8,21 @@ use super::fastcgi::Opening;
 use super::script::Script;
 use super::settings::Settings;
 use crate::request::{Request, authorization};
+use crate::webroot;
 
-const SOFTWARE: &str = concat!("beacongate/", env!("CARGO_PKG_VERSION"));
+/// WordPress offers clean permalinks only on a server whose name it finds here.
+const SOFTWARE: &str = concat!("beacongate/", env!("CARGO_PKG_VERSION"), " (like nginx)");
 
 /// `extra` is what the pipeline knows: the visitor's and the session's ids.
 pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: &Script, extra: &[(&str, &[u8])]) {
     let (head, mut digits) = (&request.head, itoa::Buffer::new());
-    out.param("SCRIPT_FILENAME", settings.layout.file(&script.name).as_os_str().as_bytes());
+    out.param("SCRIPT_FILENAME", webroot::below(&script.root, &script.name).as_os_str().as_bytes());
     out.param("SCRIPT_NAME", &script.name);
     if !script.path_info.is_empty() {
         out.param("PATH_INFO", &script.path_info);
     }
     out.param("DOCUMENT_URI", &script.name);
-    out.param("DOCUMENT_ROOT", settings.layout.root.as_os_str().as_bytes());
+    out.param("DOCUMENT_ROOT", script.root.as_os_str().as_bytes());
     out.param("REQUEST_URI", request.target());
     out.param("QUERY_STRING", request.query());
     out.param("REQUEST_METHOD", head.method.as_str());

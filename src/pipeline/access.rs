@@ -18,6 +18,11 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (route, Exchange { worker, request, identity, intake, .. }) = (exchange.route(), exchange);
     let rules = route.content.rules();
     let needs_identity = rules.is_none_or(|rules| intake.open(rules, request));
+    // As in nginx, a subrequest is not asked again whether it may pass.
+    let allow = route.allow.as_ref().filter(|_| request.depth == 0);
+    if allow.is_some_and(|networks| !networks.iter().any(|network| network.contains(&request.client))) {
+        return Err(Refusal::Forbidden);
+    }
     // A redirect or a subrequest keeps the ids that have been made.
     if identity.visitor.novelty().is_none() && !intake.has_read_events() {
         let earlier = std::mem::replace(

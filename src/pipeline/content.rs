@@ -6,13 +6,13 @@ use super::exchange::{Exchange, Halt};
 use super::output::{self, Flushed};
 use super::route::Route;
 use super::script;
-use crate::content::{Rest, Visit};
+use crate::content::{Answer, Rest, Visit};
 use crate::request::{Refusal, Reply};
 
 pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
     let route = exchange.route();
     script::run(exchange, route.lua.content).await?;
-    Ok(respond(exchange, route).await?)
+    respond(exchange, route).await
 }
 
 /// A request whose events have been read still gets its usual reply: its input is kept, and a retry would fail alike.
@@ -21,14 +21,17 @@ pub async fn answer_after_failure(exchange: &mut Exchange) -> Result<(), Refusal
     let home = exchange.home.filter(|_| exchange.intake.has_read_events() && exchange.outlet.is_unsent());
     let home = home.ok_or(Refusal::ScriptFailed)?;
     (exchange.reply, exchange.scope().context.output_ends) = (Reply::default(), Vec::new());
-    respond(exchange, home).await
+    respond(exchange, home)
+        .await
+        .map_err(|halt| if let Halt::Refused(refusal) = halt { refusal } else { Refusal::ScriptFailed })
 }
 
-async fn respond(exchange: &mut Exchange, route: &'static Route) -> Result<(), Refusal> {
-    let Exchange { request, reply, identity, intake, .. } = exchange;
-    match route.content.respond(Visit { request, reply, identity, intake }).await? {
-        Some(rest) => Box::pin(stream(exchange, rest)).await,
-        None => Ok(()),
+async fn respond(exchange: &mut Exchange, route: &'static Route) -> Result<(), Halt> {
+    let Exchange { request, reply, identity, intake, values, .. } = exchange;
+    match route.content.respond(Visit { request, reply, identity, intake, values }).await? {
+        Answer::Whole => Ok(()),
+        Answer::Streamed(rest) => Ok(Box::pin(stream(exchange, rest)).await?),
+        Answer::Redirected => Err(Halt::Redirected),
     }
 }
 

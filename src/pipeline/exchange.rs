@@ -14,7 +14,7 @@ pub enum Halt {
     Refused(Refusal),
     /// A script has made the reply.
     Answered,
-    /// A script has sent the request to another route.
+    /// A script or the content has sent the request to another route.
     Redirected,
     /// A script has ended in an error.
     Failed,

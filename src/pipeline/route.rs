@@ -2,6 +2,7 @@
 
 use hyper::Method;
 use hyper::header::{HeaderName, HeaderValue};
+use ipnet::IpNet;
 use regex::bytes::Regex;
 
 use crate::beacon::dialect::NATIVE;
@@ -18,7 +19,7 @@ pub enum Pattern {
     Exact(Vec<Vec<u8>>),
     Regex(Regex),
     Prefix(Vec<u8>),
-    /// `@name`, which only `ngx.exec` can choose.
+    /// `@name`, which only an internal redirect can choose.
     Named(Vec<u8>),
 }
 
@@ -27,8 +28,10 @@ pub struct Route {
     pub(super) hosts: Vec<HostName>,
     pub(super) methods: Vec<Method>,
     pub(super) pattern: Pattern,
-    /// Only scripts may send requests here. Clients get 404.
+    /// Only internal redirects and subrequests lead here. Clients get 404.
     pub(super) is_internal: bool,
+    /// If present, other clients get 403.
+    pub(super) allow: Option<Vec<IpNet>>,
     pub(super) content: Content,
     pub(super) recording: Option<Recording>,
     pub(super) identity: Mode,
@@ -99,7 +102,8 @@ impl Route {
     pub fn check_variables(&self, program: &Program) -> Result<(), Invalid> {
         let format = self.recording.iter().flat_map(|recording| &recording.format);
         let templates = self.vars.iter().map(|(name, template)| (format!("vars.{name}"), template));
-        for (key, template) in templates.chain(format.map(|format| ("format".to_owned(), format))) {
+        let of_content = self.content.templates().into_iter().map(|(key, template)| (key.to_owned(), template));
+        for (key, template) in templates.chain(of_content).chain(format.map(|format| ("format".to_owned(), format))) {
             if let Some(name) = template.own_variables().find(|name| !program.variables.contains(*name)) {
                 return Err(Invalid::new(&key, format!("`${name}` is neither built in nor in any route's `vars`")));
             }

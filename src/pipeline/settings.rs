@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use hyper::Method;
 use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use ipnet::IpNet;
 use regex::bytes::Regex;
 use serde::Deserialize;
 
 use super::route::{Pattern, Route};
 use crate::beacon::identity::Mode;
-use crate::content::{Content, Defaults, Kind, Surroundings};
+use crate::content::{Content, Defaults, Disk, Kind, Surroundings};
 use crate::intake::{Recording, Rules, Source};
 use crate::lua::{Program, WrittenHandlers};
 use crate::php::Pool;
@@ -28,6 +29,7 @@ pub struct Settings {
     host: Vec<HostName>,
     #[serde(default, deserialize_with = "units::one_or_list")]
     methods: Vec<String>,
+    allow: Option<Networks>,
 
     content: Kind,
     topic: Option<Topic>,
@@ -53,6 +55,10 @@ pub struct Settings {
     content_keys: toml::Table,
 }
 
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Networks(#[serde(deserialize_with = "units::networks")] Vec<IpNet>);
+
 impl Settings {
     /// `key` is the route's place in the config.
     pub fn build(
@@ -60,6 +66,7 @@ impl Settings {
         key: &str,
         pools: &BTreeMap<String, &'static Pool>,
         sources: &BTreeMap<String, &'static Source>,
+        disk: &Disk,
         program: &mut Program,
     ) -> Result<Route, Invalid> {
         let (pattern, vars) = (self.pattern()?, Assignments::parse(&self.vars)?);
@@ -70,7 +77,7 @@ impl Settings {
             program.variables.extend(regex.capture_names().flatten().map(str::to_ascii_lowercase));
         }
         let prefix = if let Pattern::Prefix(prefix) = &pattern { Some(&prefix[..]) } else { None };
-        let surroundings = Surroundings { prefix, has_handlers: lua.any(), pools, sources };
+        let surroundings = Surroundings { prefix, has_handlers: lua.any(), pools, sources, disk };
         let (content, defaults) = Content::read(self.content, std::mem::take(&mut self.content_keys), &surroundings)?;
         Ok(Route {
             methods: self.methods(&defaults)?,
@@ -87,6 +94,7 @@ impl Settings {
             lua,
             vars,
             hosts: self.host,
+            allow: self.allow.map(|Networks(networks)| networks),
         })
     }
 

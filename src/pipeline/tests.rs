@@ -55,7 +55,8 @@ impl Rig {
         let (writer, cursor) = (writers.remove(0), journal.new_cursors().next().unwrap());
         let settings: RouteSettings = toml::from_str("prefix = '/'\ncontent = 'gif'\ntopic = 'access'").unwrap();
         let mut program = crate::lua::Program::new(Default::default(), folder.path()).unwrap();
-        let route = settings.build("", &Default::default(), &Default::default(), &mut program).unwrap();
+        let disk = crate::content::Disk::new(folder.path(), &crate::os::Credentials::current());
+        let route = settings.build("", &Default::default(), &Default::default(), &disk, &mut program).unwrap();
         let site = Site {
             enricher: crate::enrich::Enricher::open(&Default::default(), "".as_ref()).unwrap(),
             router: Router::new(vec![route]),

@@ -73,9 +73,9 @@ pub struct Request {
     pub hold: Hold,
     /// How many subrequests deep this one is.
     pub depth: u8,
-    /// A script made this request, or redirected it.
+    /// It is a subrequest, or has been redirected internally.
     pub is_internal: bool,
-    /// The `@name` of the route that a script has chosen.
+    /// The `@name` of the route that an internal redirect has chosen.
     pub named_route: Option<Box<[u8]>>,
     pub edit: Edit,
     /// In place of the one that was sent.
@@ -158,7 +158,7 @@ impl Request {
         self.head.extensions.insert(RawTarget { bytes: target.into() });
     }
 
-    /// A script has sent it to another route. The query that came with that says nothing of its events.
+    /// A script or a content has sent it to another route. The query that came with that says nothing of its events.
     pub fn restart(&mut self) {
         self.is_internal = true;
         if self.edit == Edit::Query {

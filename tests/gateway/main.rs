@@ -51,5 +51,6 @@ mod shipping;
 mod sink_changes;
 mod slow_clients;
 mod sources;
+mod static_routes;
 mod syslog_sink;
 mod topics;

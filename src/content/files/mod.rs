@@ -2,43 +2,44 @@
 
 mod body;
 mod head;
+pub mod site;
+mod try_files;
 
 use std::io;
 use std::path::Path;
 
 use futures_util::{StreamExt, stream};
 use hyper::StatusCode;
-use hyper::header::{HeaderValue, LOCATION};
+use hyper::header::{CONTENT_TYPE, HeaderValue, LOCATION};
 
-use super::Rest;
+use super::Answer;
 use crate::logging::Throttle;
 use crate::os::opener::Opener;
 use crate::request::{Refusal, Reply, Request, encode_path};
 use body::FileBody;
 
 /// Fills in the reply's head, and returns its body if it has one.
-pub async fn respond(
-    opener: &Opener,
-    path: &Path,
-    request: &Request,
-    reply: &mut Reply,
-) -> Result<Option<Rest>, Refusal> {
+pub async fn respond(opener: &Opener, path: &Path, request: &Request, reply: &mut Reply) -> Result<Answer, Refusal> {
     let file = opener.open(path).await.map_err(|error| refusal(path, &error))?;
     let metadata = file.metadata().ok().filter(|metadata| metadata.is_file()).ok_or(Refusal::NotFound)?;
-    let (head, range) = head::decide(path, metadata, request).await.ok_or(Refusal::InternalError)?;
+    let (mut head, range) = head::decide(path, metadata, request).await.ok_or(Refusal::InternalError)?;
     let body = (!range.is_empty()).then(|| FileBody::new(file, range, &request.link.account.buffers)).transpose()?;
     reply.status = head.status;
+    // As in nginx, a type that a script has set stands.
+    if reply.headers.contains_key(CONTENT_TYPE) {
+        head.headers.remove(CONTENT_TYPE);
+    }
     reply.headers.extend(head.headers);
-    Ok(body.map(|body| stream::unfold(body, async |mut body| Some((body.next().await, body))).boxed_local()))
+    Ok(body.map(|body| stream::unfold(body, async |mut body| Some((body.next().await, body))).boxed_local()).into())
 }
 
 /// For a folder that was named without its final slash.
-pub fn redirect_into_folder(request: &Request, reply: &mut Reply) -> Option<Rest> {
+pub fn redirect_into_folder(request: &Request, reply: &mut Reply) -> Answer {
     let query = request.head.uri.query().map_or(String::new(), |query| format!("?{query}"));
     let location = format!("{}/{query}", encode_path(&request.path));
     reply.status = StatusCode::MOVED_PERMANENTLY;
     reply.headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
-    None
+    Answer::Whole
 }
 
 fn refusal(path: &Path, error: &io::Error) -> Refusal {

@@ -5,14 +5,21 @@
 // Workers inherit every function that this process has, so pcntl is disabled. FFI can be allowed for one script.
 
 const PR_SET_CHILD_SUBREAPER = 36;
+const F_SETFD = 2;
+const FD_CLOEXEC = 1;
 
 $libc = FFI::cdef('
     int fork(void);
     int waitpid(int, int *, int);
     int kill(int, int);
     int prctl(int, unsigned long, unsigned long, unsigned long, unsigned long);
+    int fcntl(int, int, ...);
     void _exit(int);
 ');
+// The listening socket is one of PHP's first descriptors. No program that a script runs may inherit it.
+for ($descriptor = 3; $descriptor < 64; $descriptor++) {
+    $libc->fcntl($descriptor, F_SETFD, FD_CLOEXEC);
+}
 $warden = stream_socket_client('unix://' . __DIR__ . '/fork.sock');
 stream_set_timeout($warden, -1);
 while (($line = fgets($warden)) !== false || !feof($warden)) {

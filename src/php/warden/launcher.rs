@@ -4,12 +4,13 @@
 //! `fork-server.php`. Where PHP cannot fork, each is started on its own.
 
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ use nix::errno::Errno;
 use nix::unistd::User;
 use rustix::net::sockopt::{Timeout, set_socket_passcred, set_socket_timeout};
 use rustix::process::Signal;
+use socket2::{Domain, SockAddr, Type};
+use tempfile::TempPath;
 
 use super::Plan;
 use super::process::{ending, send};
@@ -42,7 +45,6 @@ pub struct Worker {
 pub struct Launcher {
     plan: Plan,
     workspace: Workspace,
-    listener: UnixListener,
     /// Absent where PHP cannot fork.
     fork_listener: Option<UnixListener>,
     fork_server: Option<(Pid, BufReader<UnixStream>)>,
@@ -52,8 +54,7 @@ pub struct Launcher {
 impl Launcher {
     pub fn new(plan: Plan, finish_signal: &str) -> anyhow::Result<Self> {
         let workspace = Workspace::create(&plan).context("cannot create the pool's private folder")?;
-        let listener = UnixListener::bind(workspace.file(POOL_SOCKET))?;
-        let mut launcher = Self { plan, workspace, listener, fork_listener: None, fork_server: None, offsets: None };
+        let mut launcher = Self { plan, workspace, fork_listener: None, fork_server: None, offsets: None };
         let abilities = launcher.probe().with_context(|| format!("cannot run {}", launcher.plan.binary.display()))?;
         launcher.workspace.adapt(&launcher.plan, &abilities, finish_signal)?;
         if abilities.can_fork {
@@ -66,11 +67,11 @@ impl Launcher {
         Ok(launcher)
     }
 
-    fn command(&self) -> Command {
+    fn command(&self, ini_folder: &Path) -> Command {
         let mut command = Command::new(&self.plan.binary);
         // The leading colon keeps the system's own folder of ini files.
         let mut scanned = OsString::from(self.plan.env.get("PHP_INI_SCAN_DIR").map_or("", String::as_str));
-        scanned.extend([":".as_ref(), self.workspace.path().as_os_str()]);
+        scanned.extend([":".as_ref(), ini_folder.as_os_str()]);
         // The environment shows in `$_SERVER`, so the gateway's own stays out of it.
         command.env_clear();
         // As php-fpm does. Programs that scripts run look for their settings there.
@@ -88,7 +89,7 @@ impl Launcher {
     fn probe(&mut self) -> anyhow::Result<Abilities> {
         let (ours, theirs) = UnixStream::pair()?;
         ours.set_read_timeout(Some(TIMEOUT))?;
-        let mut command = self.command();
+        let mut command = self.command(self.workspace.path());
         command.arg(self.workspace.file(PROBE)).stdin(Stdio::piped()).stdout(OwnedFd::from(theirs));
         let mut probe = command.spawn()?;
         drop(command);
@@ -121,7 +122,10 @@ impl Launcher {
     }
 
     pub fn spawn(&mut self) -> anyhow::Result<Worker> {
-        let pid = if self.fork_listener.is_some() { self.fork()? } else { self.start_php(true)? };
+        let (pid, _ini_link) = match self.fork_listener {
+            Some(_) => (self.fork()?, None),
+            None => self.start_php(true).map(|(pid, ini_link)| (pid, Some(ini_link)))?,
+        };
         let worker = self.claim(pid).and_then(|connection| {
             let path = format!("/proc/{pid}/task/{pid}/children");
             let children = File::open(&path).with_context(|| format!("cannot open {path} (CONFIG_PROC_CHILDREN)"))?;
@@ -130,11 +134,14 @@ impl Launcher {
         worker.inspect_err(|_| send(pid, Signal::KILL))
     }
 
-    /// php-cgi serves FastCGI when its stdin is a listening socket.
+    /// PHP binds the socket itself. One that it was given would be its stdin, and that of every program a script runs.
+    /// The link to the ini file must be kept until PHP has answered.
     #[allow(unsafe_code)]
-    fn start_php(&self, is_worker: bool) -> io::Result<Pid> {
-        let mut command = self.command();
-        command.stdin(OwnedFd::from(self.listener.try_clone()?)).stdout(io::stderr());
+    fn start_php(&self, is_worker: bool) -> io::Result<(Pid, TempPath)> {
+        let (ini_link, socket) = (self.workspace.ini_link()?, self.workspace.file(POOL_SOCKET));
+        let _ = fs::remove_file(&socket);
+        let mut command = self.command(&ini_link);
+        command.arg("-b").arg(socket).stdin(Stdio::null()).stdout(io::stderr());
         if is_worker {
             let prepare = || {
                 // As `fork-server.php` does for the workers that it forks.
@@ -144,12 +151,12 @@ impl Launcher {
             // SAFETY: the closure makes only system calls, and allocates nothing.
             unsafe { command.pre_exec(prepare) };
         }
-        command.spawn().map(|child| child.id() as Pid)
+        command.spawn().map(|child| (child.id() as Pid, ini_link))
     }
 
     fn fork(&mut self) -> anyhow::Result<Pid> {
         if self.fork_server.is_none() {
-            let pid = self.start_php(false)?;
+            let (pid, _ini_link) = self.start_php(false)?;
             let orders = self.run_fork_script(pid).inspect_err(|_| send(pid, Signal::KILL));
             self.fork_server = Some((pid, BufReader::new(orders.context("the fork server did not start")?)));
         }
@@ -183,8 +190,8 @@ impl Launcher {
     fn claim(&self, pid: Pid) -> anyhow::Result<UnixStream> {
         let (deadline, mut closed) = (Instant::now() + TIMEOUT, 0);
         while closed < 16 && Instant::now() < deadline {
-            let connection = UnixStream::connect(self.workspace.file(POOL_SOCKET))?;
-            match self.greet(&connection, pid).inspect_err(|_| self.clear_backlog())? {
+            let connection = self.connect(pid, deadline)?;
+            match self.greet(&connection, pid)? {
                 Some(answering) if answering == pid => {
                     connection.set_nonblocking(true)?;
                     return Ok(connection);
@@ -197,11 +204,19 @@ impl Launcher {
         bail!("PHP closes its connections")
     }
 
-    /// Connections that nobody accepts would in time fill the backlog, and then `connect` would block.
-    fn clear_backlog(&self) {
-        if self.listener.set_nonblocking(true).is_ok() {
-            while self.listener.accept().is_ok() {}
-            let _ = self.listener.set_nonblocking(false);
+    /// Waits for a PHP that has just been started to listen.
+    fn connect(&self, pid: Pid, deadline: Instant) -> anyhow::Result<UnixStream> {
+        let address = SockAddr::unix(self.workspace.file(POOL_SOCKET))?;
+        loop {
+            let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
+            // Workers that die before they accept can fill the backlog, and then `connect` blocks.
+            socket.set_write_timeout(Some(LIFE_CHECK))?;
+            let Err(error) = socket.connect(&address) else { return Ok(OwnedFd::from(socket).into()) };
+            if let Some(ending) = ending(pid) {
+                bail!("PHP {ending}");
+            }
+            ensure!(Instant::now() < deadline, "PHP does not listen: {error}");
+            std::thread::sleep(Duration::from_millis(1));
         }
     }
 
@@ -221,7 +236,7 @@ impl Launcher {
             }
             let mut part = [0; 1024];
             let (length, sender) = match socket::receive(connection, &mut part) {
-                // The warden holds the listener too, so a PHP that dies as it starts closes nothing.
+                // The fork server holds the listener too, so a worker that dies as it starts closes nothing.
                 Err(Errno::EINTR | Errno::EAGAIN) => match ending(expected) {
                     Some(ending) => bail!("PHP {ending}"),
                     None if Instant::now() >= deadline => bail!("PHP does not answer"),

@@ -2,14 +2,16 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::Deserialize;
-use tempfile::TempDir;
+use tempfile::{NamedTempFile, TempDir, TempPath};
 
 use super::Plan;
+use super::ini::{ADDITIVE, line, section};
+use crate::php::script::top_folders;
 
 pub const PROBE: &str = "probe.php";
 pub const FORK_SERVER: &str = "fork-server.php";
@@ -18,8 +20,6 @@ const PREFIX: &str = "beacongate-php-";
 /// Written once the folder is locked, so that a new folder is not taken for an abandoned one.
 const LOCKED: &str = "locked";
 const INI: &str = "zz-beacongate.ini";
-/// As in php-fpm, a pool adds to these lists, and cannot take from them.
-const ADDITIVE: [&str; 2] = ["disable_functions", "disable_classes"];
 
 /// What the system's PHP can do, with the pool's settings.
 #[derive(Deserialize)]
@@ -64,6 +64,13 @@ impl Workspace {
 
     pub fn file(&self, name: &str) -> PathBuf {
         self.path().join(name)
+    }
+
+    /// Another name for this folder, for one PHP to find the ini file by as it starts. Programs that scripts run
+    /// inherit the name in `PHP_INI_SCAN_DIR`, but by then it has been removed.
+    pub fn ini_link(&self) -> io::Result<TempPath> {
+        let link = tempfile::Builder::new().prefix("ini-").make_in(self.path(), |path| symlink(".", path));
+        link.map(NamedTempFile::into_temp_path)
     }
 
     /// Gives scripts what they have under php-fpm: no pcntl, and `fastcgi_finish_request()`.
@@ -119,14 +126,15 @@ impl Workspace {
         let mut locked = plan.admin_ini.clone();
         locked.retain(|name, _| !matches!(name.as_str(), "extension" | "zend_extension"));
         locked.retain(|name, _| !ADDITIVE.contains(&name.as_str()));
+        // A deploy may move the root's real path anywhere, and `[PATH=/]` does nothing.
+        let locks = top_folders().iter().map(|folder| section(folder) + &lines(&locked)).collect();
         let text = [
             lines(&plan.ini),
             lines(&plan.admin_ini),
             pairs(&fixed),
             pairs(for_root),
             pairs(own),
-            section(&plan.root),
-            lines(&locked),
+            locks,
             section(self.path()),
             pairs(&for_own_scripts),
         ];
@@ -144,24 +152,4 @@ fn remove_abandoned(parent: &Path) {
             let _ = fs::remove_dir_all(path);
         }
     }
-}
-
-fn section(folder: &Path) -> String {
-    format!("[PATH={}]\n", quote(&folder.to_string_lossy()))
-}
-
-fn quote(text: &str) -> String {
-    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"").replace('$', "\\$"))
-}
-
-/// Switches and expressions such as `E_ALL & ~E_NOTICE` mean something only without quotes.
-fn line(name: &str, value: &str) -> String {
-    if ADDITIVE.contains(&name) {
-        // `${name}` is the value so far.
-        return format!("{name} = ${{{name}}}{}\n", quote(&format!(",{value}")));
-    }
-    let is_switch = ["on", "off", "true", "false", "yes", "no"].iter().any(|word| value.eq_ignore_ascii_case(word));
-    let is_expression =
-        value.contains("E_") && value.bytes().all(|b| b.is_ascii_uppercase() || b"_&|^~() ".contains(&b));
-    format!("{name} = {}\n", if is_switch || is_expression { value.into() } else { quote(value) })
 }

@@ -27,20 +27,30 @@ impl Nginx {
 
     /// The usual set-up for a site with a front controller, on Debian's own snippet for PHP.
     pub fn with_php(root: &Path, fpm: &Fpm) -> Self {
+        Self::with_php_and(root, fpm, "")
+    }
+
+    /// `more` are further directives for the `server`, in which php-fpm is the upstream `php`.
+    pub fn with_php_and(root: &Path, fpm: &Fpm, more: &str) -> Self {
         let server = format!(
             r"server_name dig.example.com;
             root {root};
+            {more}
             index index.php index.html;
             location / {{ try_files $uri $uri/ /index.php$is_args$args; }}
             location ~ /\.(?!well-known/) {{ return 404; }}
             location ~ \.php(/|$) {{
                 include /etc/nginx/snippets/fastcgi-php.conf;
-                fastcgi_pass unix:{socket};
+                fastcgi_pass php;
             }}",
             root = root.display(),
-            socket = fpm.socket().display()
         );
-        Self::start("", "include /etc/nginx/mime.types; client_max_body_size 64m; absolute_redirect off;", &server)
+        let http = format!(
+            "include /etc/nginx/mime.types; client_max_body_size 64m; absolute_redirect off;
+            upstream php {{ server unix:{}; }}",
+            fpm.socket().display()
+        );
+        Self::start("", &http, &server)
     }
 
     fn start(main: &str, http: &str, server: &str) -> Self {

@@ -3,7 +3,7 @@
 use serde_json::{Map, Value, json};
 
 use super::noise;
-use crate::harness::{Form, Fpm, Gateway, Nginx, Reply, Request, Site};
+use crate::harness::{Config, Form, Fpm, Gateway, Nginx, Reply, Request, Site};
 
 const DUMP: &str = "array_walk($_FILES, function (&$file) { $file['tmp_name'] = md5_file($file['tmp_name']); });
     header('Content-Type: application/json');
@@ -22,6 +22,9 @@ const HEADERS: &[&str] = &[
     "Expires",
     "Pragma",
     "WWW-Authenticate",
+    "Content-Disposition",
+    "Content-Range",
+    "X-Accel-Buffering",
     "X-Own",
     "Status",
 ];
@@ -34,11 +37,16 @@ struct Pair {
 
 impl Pair {
     fn start(site: Site) -> Self {
+        Self::start_with(site, "", "")
+    }
+
+    /// With more directives for nginx's `server`, and more lines for php-fpm's pool.
+    fn start_with(site: Site, server: &str, pool: &str) -> Self {
         let site = ["index.php", "dump.php", "blog/index.php", "a b/é.php"]
             .iter()
             .fold(site, |site, name| site.script(name, DUMP));
-        let fpm = Fpm::start("");
-        let nginx = Nginx::with_php(&site.path("www"), &fpm);
+        let fpm = Fpm::start(pool);
+        let nginx = Nginx::with_php_and(&site.path("www"), &fpm, server);
         Self { gateway: site.pool("front_controller = 'index.php'").start(), nginx, _fpm: fpm }
     }
 
@@ -117,7 +125,7 @@ fn forms_uploads_and_headers_look_the_same_to_a_script() {
 fn odd_paths_lead_to_the_same_place() {
     let site =
         Site::with_workers(1).script("uploads/evil.jpg", DUMP).file(".env", "").file("docs/index.html", "manual");
-    let pair = Pair::start(site.file("a.css", "p {}").file(".well-known/a.txt", "known"));
+    let pair = Pair::start(site.file("blog/.git/config", "").file("a.css", "p {}").file(".well-known/a.txt", "known"));
     let cases: [(u16, &[&str]); 5] = [
         (200, &["/", "/?a=1", "/blog/", "/shop/item/7?a=1&b=2", "/shop/caf%C3%A9", "/a%20b/%C3%A9.php", "/dump.phpx"]),
         (200, &["/dump.php/", "/dump.php/a/b.php?c", "/dump.php/a%20b/%3F/%25", "/dump.php/a+b;c", "/%64ump.php"]),
@@ -151,6 +159,15 @@ fn redirects_errors_and_headers_come_back_the_same() {
             "header('X-Own: 1'); header('X-Own: 2', false); header('Content-Type: image/png'); echo \"\\0\\xff\\r\\n\\r\\n\";",
         ),
         (200, "foreach (range(1, 50) as $i) send(str_repeat($i, 3000));"),
+        (200, "header('no-cache'); echo 'page';"),
+        (200, "header('X(a): 1'); echo 'page';"),
+        (200, "header('Content-Length: '); echo 'page';"),
+        (200, "header(\"X-Odd: a\\x01b\\x7f\"); echo 'page';"),
+        (200, "header('X-Accel-Buffering: no'); echo 'page';"),
+        (
+            200,
+            "echo (int) str_contains($_SERVER['SERVER_SOFTWARE'], 'nginx'); // WordPress's test for clean permalinks",
+        ),
         (200, "echo 'early'; fastcgi_finish_request(); echo 'late';"),
         (302, "header('Location: /done'); fastcgi_finish_request(); echo 'late';"),
     ];
@@ -179,4 +196,84 @@ fn a_session_lives_and_ends_the_same() {
         json!(replies.iter().map(|reply| facts(reply, &[])).collect::<Vec<_>>()).to_string().replace(&id, "ID")
     };
     assert_eq!(visit(&|request| pair.gateway.send(request)), visit(&|request| pair.nginx.send(request)));
+}
+
+#[test]
+#[ignore = "needs php-cgi, php-fpm and nginx"]
+fn a_dot_that_names_no_file_reaches_the_script() {
+    // Outranks the rule that hides every path with a dot step.
+    let server = r"location ~ ^/dump\.php/ { include /etc/nginx/snippets/fastcgi-php.conf; fastcgi_pass php; }
+        location ~ ^/(wiki|realm)/ { try_files $uri /index.php$is_args$args; }";
+    let pair = Pair::start_with(Site::with_workers(1), server, "");
+    for target in ["/dump.php/dav/.gitignore", "/wiki/.NET", "/realm/.well-known/x"] {
+        pair.assert_alike(200, &Request::get(target));
+    }
+}
+
+#[test]
+#[ignore = "needs php-cgi, php-fpm and nginx"]
+fn linked_storage_and_assets_with_php_in_their_names_are_sent() {
+    let site = Site::with_workers(1).file("../storage/a.css", "p {}").link("storage", "../storage");
+    let pair = Pair::start(site.file("jquery.inc.css", "a {}").file("logo.php.png", "image"));
+    for target in ["/storage/a.css", "/jquery.inc.css", "/logo.php.png"] {
+        pair.assert_alike(200, &Request::get(target));
+    }
+}
+
+#[test]
+#[ignore = "needs php-cgi, php-fpm and nginx"]
+fn trace_and_connect_reach_no_script() {
+    let pair = Pair::start(Site::with_workers(1));
+    for method in ["TRACE", "CONNECT"] {
+        pair.assert_alike(405, &Request::new(method, "/dump.php"));
+    }
+    assert!(pair.gateway.send(&Request::new("TRACE", "/")).lists("Allow", "GET"));
+    assert_eq!(pair.gateway.pool_figure("accepted conn"), 0);
+}
+
+#[test]
+#[ignore = "needs php-cgi, php-fpm and nginx"]
+fn expressions_in_ini_values_are_evaluated() {
+    for (table, kind) in [("ini", "php_value"), ("admin_ini", "php_admin_value")] {
+        for level in ["E_ALL & ~8192", "32767 ^ (8 | E_WARNING)"] {
+            let site = Site::with_workers(1).pool(&format!("{table} = {{ error_reporting = '{level}' }}"));
+            let site = site.script("level.php", "echo 'level ', error_reporting();");
+            let pair = Pair::start_with(site, "", &format!("{kind}[error_reporting] = {level}"));
+            pair.assert_alike(200, &Request::get("/level.php"));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs php-cgi, php-fpm and nginx"]
+fn x_accel_redirect_has_the_internal_route_answer() {
+    let code =
+        "header('X-Accel-Redirect: ' . $_GET['to']); header('Content-Type: application/pdf'); header('X-Own: 1');
+        header('Content-Disposition: attachment'); header('Cache-Control: private'); setcookie('a', '1');
+        setcookie('b', '2'); header('Content-Length: 4'); http_response_code(201); echo 'lost';";
+    let route = "prefix = '/files/'\ncontent = 'static'\nalias = 'private'\ninternal = true";
+    let site = Site::with_workers(1).on(Config::new().route(route)).file("../private/a b.bin", noise(100_000));
+    let site = site
+        .script("get.php", code)
+        .script("next.php", "echo $_SERVER['REQUEST_METHOD'], ' ', $_SERVER['QUERY_STRING'];");
+    let server = format!("location /files/ {{ internal; alias {}/; }}", site.path("private").display());
+    let pair = Pair::start_with(site, &server, "");
+    let target = "/get.php?to=/files/a%2520b.bin";
+    pair.assert_alike(200, &Request::get(target));
+    pair.assert_alike(200, &Request::new("HEAD", target));
+    pair.assert_alike(200, &Request::post(target, noise(2_000_000)));
+    pair.assert_alike(206, &Request::get(target).header("Range", "bytes=70000-70009"));
+    assert_eq!(pair.gateway.send(&Request::post("/get.php?to=/next.php?a=1", "x")).ok(), "GET a=1");
+    for target in ["/files/a%20b.bin", "/get.php?to=/files/none", "/get.php?to=/files/../next.php"] {
+        pair.assert_alike(404, &Request::get(target));
+    }
+}
+
+#[test]
+#[ignore = "needs php-cgi, php-fpm and nginx"]
+fn a_silent_script_costs_its_client_a_504() {
+    let site = Site::with_workers(1).pool("read_timeout = '500ms'");
+    let pair = Pair::start_with(site, "fastcgi_read_timeout 500ms;", "");
+    pair.assert_alike(504, &Request::get("/hold.php?silent"));
+    pair.gateway.open_gate("silent");
 }

@@ -3,12 +3,15 @@
 use std::fs;
 use std::thread;
 
-use crate::harness::{Gateway, Request, Site, has_ended, wait_until};
+use rustix::process::kill_process;
 
-/// Finds the kept connection, which is the only socket of the worker beside its listener.
+use crate::harness::{Gateway, Request, Signal, Site, has_ended, wait_until};
+
+/// Finds the kept connection, which is the socket that the worker opened after its listener.
 const PRELUDE: &str = "$libc = FFI::cdef('int fork(void); int setsid(void); void _exit(int); int kill(int, int);
         int waitpid(int, int *, int); long write(int, const char *, unsigned long);');
-    for ($fd = 3; !str_starts_with((string) @readlink('/proc/' . getmypid() . '/fd/' . $fd), 'socket:'); $fd++);";
+    $is_socket = fn ($fd) => str_starts_with((string) @readlink('/proc/' . getmypid() . '/fd/' . $fd), 'socket:');
+    $fd = array_values(array_filter(range(3, 63), $is_socket))[1];";
 
 /// One worker that is forked, and one that is started on its own.
 fn sites(code: &str) -> [Site; 2] {
@@ -42,7 +45,7 @@ fn a_fork_that_outlives_its_request_answers_no_other() {
             }}
             register_shutdown_function(fn () => mark($child ? 'parent' : 'written'));"
         );
-        for site in sites(&code) {
+        for (site, shares_listener) in sites(&code).into_iter().zip([true, false]) {
             let gateway = site.start();
             assert_eq!(gateway.get("/odd.php").ok(), "parent");
             let child = gateway.wait_for_mark("child");
@@ -55,8 +58,13 @@ fn a_fork_that_outlives_its_request_answers_no_other() {
                 }
             });
             assert!(gateway.wait_for_log("left a process behind").contains("/odd.php"));
-            // It has become a worker that nobody uses, and is killed when it answers in a new one's place.
-            wait_until("the fork to end", || gateway.get("/odd.php").status == 200 && has_ended(child));
+            // It has become a worker that nobody uses, and is killed if it answers in a new one's place.
+            if shares_listener {
+                wait_until("the fork to end", || gateway.get("/odd.php").status == 200 && has_ended(child));
+            } else {
+                // Nothing connects to its listener again, so it runs on like any program that a script has left.
+                kill_process(child, Signal::KILL).unwrap();
+            }
         }
     }
 }
@@ -123,4 +131,15 @@ fn a_script_that_fakes_the_end_of_its_reply_fails_alone() {
     gateway.open_gate("faked");
     assert_own_replies(&gateway, "a");
     gateway.wait_for_log("not to this request");
+}
+
+#[test]
+#[ignore = "needs php-cgi and php-cli"]
+fn a_program_that_a_script_runs_has_neither_the_pools_ini_nor_its_socket_for_stdin() {
+    let code = r#"echo shell_exec('PATH=/usr/bin:/bin; readlink /proc/self/fd/0; cat && php -r "echo ini_get(\'precision\'),
+        (int) function_exists(\'pcntl_fork\'), (int) extension_loaded(\'ffi\');"');"#;
+    for site in sites(code) {
+        let gateway = site.pool("admin_ini = { precision = 5 }").start();
+        assert_eq!(gateway.get("/odd.php").ok(), "/dev/null\n1411");
+    }
 }

@@ -1,8 +1,10 @@
 //! The PHP fallback, with Debian's real php-cgi.
 
+mod accel;
 mod as_root;
 mod bodies;
 mod departures;
+mod deploys;
 mod differential;
 mod dokuwiki;
 mod failures;
@@ -15,6 +17,7 @@ mod paths;
 mod queue;
 mod replies;
 mod settings;
+mod silence;
 mod slow_log;
 mod static_files;
 mod status;

@@ -48,10 +48,15 @@ fn a_path_names_a_script_its_path_info_or_an_index() {
 #[test]
 #[ignore = "needs php-cgi"]
 fn the_front_controller_takes_what_names_no_file_but_not_a_missing_script() {
-    let gateway = site().pool("front_controller = 'index.php'").file("a.txt", "text").start();
+    let gateway = site()
+        .pool("front_controller = 'index.php'")
+        .file("a.txt", "text")
+        .file(".env", "")
+        .file(".git/config", "")
+        .start();
     assert_runs(&gateway, &[("/shop/item/7?a=1", "/index.php|"), ("/uploads/", "/index.php|"), ("/a.php", "/a.php|")]);
     assert_eq!(gateway.get("/a.txt").ok(), "text");
-    assert_status(&gateway, 404, &["/none.php", "/uploads/evil.jpg/x.php", "/.env"]);
+    assert_status(&gateway, 404, &["/none.php", "/uploads/evil.jpg/x.php", "/.env", "/.git/config", "/.git/none"]);
 }
 
 #[test]
@@ -97,8 +102,20 @@ fn nothing_runs_in_no_exec_by_any_of_its_names() {
 #[ignore = "needs php-cgi"]
 fn neither_source_nor_dotfiles_are_served() {
     let secrets = ["b.PHP", "b.php5", "b.phtml", "b.phar", "b.inc", "b.php.bak", "b.php~", ".env", ".git/config"];
-    let secrets =
-        [&secrets[..], &["blog/.user.ini", ".well-known/.key", "blog/.well-known/a.txt", ".a/b.php"]].concat();
+    let secrets = [
+        &secrets[..],
+        &[
+            "b.png.php~",
+            "b.php.txt",
+            "b.php.html",
+            "b.inc.gz",
+            "blog/.user.ini",
+            ".well-known/.key",
+            "blog/.well-known/a.txt",
+            ".a/b.php",
+        ],
+    ]
+    .concat();
     let site = secrets.iter().fold(site(), |site, name| site.file(name, "secret"));
     let gateway = site.file(".well-known/a.txt", "public").link("source.txt", "a.php").link("env.txt", ".env").start();
     for name in secrets.iter().chain(&["source.txt", "env.txt", "%2Eenv", "a.php.", "a.php%20"]) {
@@ -109,15 +126,38 @@ fn neither_source_nor_dotfiles_are_served() {
 
 #[test]
 #[ignore = "needs php-cgi"]
-fn no_path_or_link_leads_out_of_the_root_unless_links_are_allowed() {
+fn no_path_leads_out_of_the_root_and_links_do_as_far_as_they_are_allowed() {
     let site = || site().file("../outside/a.txt", "outside").script("../outside/b.php", WHO).link("out", "../outside");
-    let gateway = site().link("near.php", "a.php").start();
+    let secrets = ["../outside/b.php.bak", "../outside/.env", "../.git/config"];
+    let linked = secrets.iter().fold(site(), |site, name| site.file(name, "secret"));
+    let gateway = linked.link("near.php", "a.php").link("git", "../.git").link("b.png", "../outside/b.php").start();
     assert_status(&gateway, 400, &["/../outside/a.txt", "/%2e%2e/outside/a.txt", "/blog/..%2F..%2Foutside/b.php"]);
-    assert_status(&gateway, 404, &["/out/a.txt", "/out/b.php"]);
+    assert_eq!(gateway.get("/out/a.txt").ok(), "outside");
+    assert_status(&gateway, 404, &["/out/b.php", "/out/b.php.bak", "/out/.env", "/git/config", "/b.png"]);
     gateway.wait_for_log("follow_symlinks");
     assert_runs(&gateway, &[("/near.php", "/near.php|")]);
+
+    assert_status(&site().pool("follow_symlinks = false").start(), 404, &["/out/a.txt", "/out/b.php"]);
 
     let gateway = site().pool("follow_symlinks = true").start();
     assert_eq!(gateway.get("/out/a.txt").ok(), "outside");
     assert_runs(&gateway, &[("/out/b.php", "/out/b.php|")]);
+}
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn with_front_controller_only_no_other_script_runs() {
+    let site = site().pool("front_controller = 'index.php'\nfront_controller_only = true");
+    let gateway = site.file("a.txt", "text").start();
+    assert_runs(
+        &gateway,
+        &[
+            ("/", "/index.php|"),
+            ("/index.php/a", "/index.php|/a"),
+            ("/blog/", "/index.php|"),
+            ("/old.php", "/index.php|"),
+        ],
+    );
+    assert_status(&gateway, 404, &["/a.php", "/a.php/x", "/blog/index.php"]);
+    assert_eq!(gateway.get("/a.txt").ok(), "text");
 }

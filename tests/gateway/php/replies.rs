@@ -23,7 +23,7 @@ fn the_status_and_headers_of_a_script_reach_the_client() {
         .script("teapot.php", "header('Status: 418 Teapot'); setcookie('a', '1'); setcookie('b', '2'); echo 'tea';")
         .script("away.php", "header('Location: /there');")
         .script("made.php", "header('Location: /new', true, 201);")
-        .script("own.php", "header('X-Accel-Redirect: /a'); header('Transfer-Encoding: chunked'); echo 'plain';")
+        .script("own.php", "header('X-Accel-Expires: 5'); header('Transfer-Encoding: chunked'); echo 'plain';")
         .script("large.php", "foreach (range(1, 5) as $i) header(\"X-$i: \" . str_repeat($i, 30000)); echo 'body';")
         .start();
     let reply = gateway.get("/teapot.php");
@@ -34,7 +34,7 @@ fn the_status_and_headers_of_a_script_reach_the_client() {
         assert_eq!((reply.status, reply.header("Location")), (status, Some(location)));
     }
     let reply = gateway.get("/own.php");
-    assert_eq!((&*reply.ok(), reply.header("X-Accel-Redirect")), ("plain", None));
+    assert_eq!((&*reply.ok(), reply.header("X-Accel-Expires")), ("plain", None));
     let reply = gateway.get("/large.php");
     assert_eq!(reply.ok(), "body");
     assert!((1..=5).all(|i| reply.header(&format!("X-{i}")) == Some(&i.to_string().repeat(30_000))));
@@ -135,4 +135,16 @@ fn beyond_max_reply_buffer_the_script_waits_for_its_client() {
     gateway.get("/pid.php").assert_refused(503, "queue_timeout");
     assert_eq!(gateway.mark("printed"), None);
     assert_flood(&unread.rest());
+}
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn a_length_that_cannot_be_used_is_dropped_and_a_control_byte_becomes_a_space() {
+    let code =
+        r#"foreach ($_GET['n'] as $n) header("Content-Length: $n", false); header("X-Odd: a\x01b"); echo 'page';"#;
+    let gateway = Site::with_workers(1).script("odd.php", code).start();
+    for query in ["n[]=", "n[]=-1", "n[]=many", "n[]=1&n[]=2", "n[]=4&n[]=4"] {
+        let reply = gateway.get(&format!("/odd.php?{query}"));
+        assert_eq!((&*reply.ok(), reply.header("X-Odd")), ("page", Some("a b")), "{query}");
+    }
 }

@@ -39,6 +39,7 @@ fn a_setting_that_cannot_work_is_named() {
         "max_children = 0",
         "min_spare_servers = 9",
         "front_controller = 'none.php'",
+        "front_controller_only = true",
         "no_exec = ['../up']",
         "ping_path = 'ping'",
         "user = 'no-such-user'",

@@ -1,0 +1,161 @@
+//! Looks a path up below a site's root, and keeps back what no client may have.
+
+mod names;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+pub use names::is_source;
+
+use crate::logging::Throttle;
+use crate::units::Invalid;
+
+/// What a link may lead to outside the root.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Links {
+    Nothing,
+    /// Files to send, as Laravel's `public/storage` does, but no scripts.
+    Files,
+    Anything,
+}
+
+impl Links {
+    pub fn new(follow_symlinks: Option<bool>) -> Self {
+        follow_symlinks.map_or(Self::Files, |follows| if follows { Self::Anything } else { Self::Nothing })
+    }
+}
+
+pub enum Found {
+    Absent,
+    /// It is hidden, or behind a link that is not followed.
+    Barred,
+    Folder,
+    File(Way),
+}
+
+/// How a file was reached. Behind a link it has a second name, which the guards judge too.
+pub enum Way {
+    Direct,
+    /// With its real path from the root.
+    Inside(Vec<u8>),
+    /// With its real file name, after a `/`.
+    Outside(Vec<u8>),
+}
+
+impl Way {
+    pub fn real_name(&self) -> Option<&[u8]> {
+        match self {
+            Self::Direct => None,
+            Self::Inside(name) | Self::Outside(name) => Some(name),
+        }
+    }
+}
+
+/// A root as one request sees it. A deploy may switch a link on the way to it at any time, so links are resolved once.
+pub struct Root {
+    pub path: PathBuf,
+    links: Links,
+}
+
+impl Root {
+    pub fn now(configured: &Path, links: Links) -> Option<Self> {
+        Some(Self { path: configured.canonicalize().ok()?, links })
+    }
+
+    pub fn file(&self, name: &[u8]) -> PathBuf {
+        below(&self.path, name)
+    }
+
+    /// `name` is a normalised path. Each step costs one system call, unless there is a link on the way.
+    pub fn find(&self, name: &[u8]) -> Found {
+        if let Some(hidden) = names::hidden_part(name) {
+            return if fs::symlink_metadata(self.file(hidden)).is_ok() { Found::Barred } else { Found::Absent };
+        }
+        let mut found = Found::Folder;
+        for end in step_ends(name) {
+            found = match fs::symlink_metadata(self.file(&name[..end])).map(|step| step.file_type()) {
+                Ok(kind) if kind.is_symlink() => return self.follow(name),
+                Ok(kind) if kind.is_dir() => Found::Folder,
+                Ok(kind) if kind.is_file() => Found::File(Way::Direct),
+                _ => return Found::Absent,
+            };
+        }
+        found
+    }
+
+    /// The files of `index` that `folder` holds, each with its path from the root.
+    pub fn index_files(&self, folder: &[u8], index: &[String]) -> impl Iterator<Item = (Vec<u8>, Way)> {
+        index.iter().filter_map(move |index| {
+            let name = [folder.strip_suffix(b"/").unwrap_or(folder), b"/", index.as_bytes()].concat();
+            if let Found::File(way) = self.find(&name) { Some((name, way)) } else { None }
+        })
+    }
+
+    /// Where a file that was found is, unless it is source code by either of its names.
+    pub fn sendable(&self, name: &[u8], way: &Way, script_extensions: &[String]) -> Option<PathBuf> {
+        let is_secret = [name].into_iter().chain(way.real_name()).any(|name| is_source(name, script_extensions));
+        (!is_secret).then(|| self.file(name))
+    }
+
+    /// Whether links let a script that was reached in this way run.
+    pub fn may_run(&self, name: &[u8], way: &Way) -> bool {
+        let may_run = self.links == Links::Anything || !matches!(way, Way::Outside(_));
+        if !may_run {
+            self.report_link(name);
+        }
+        may_run
+    }
+
+    fn follow(&self, name: &[u8]) -> Found {
+        let Ok(real) = self.file(name).canonicalize() else { return Found::Absent };
+        let from_root = |path: &Path| [b"/", path.as_os_str().as_bytes()].concat();
+        let file_name = from_root(real.file_name().unwrap_or_default().as_ref());
+        // The steps that the target does not share with the root: the root itself may lie in a dot folder.
+        let own_steps = self.path.ancestors().find_map(|shared| real.strip_prefix(shared).ok()).map(from_root);
+        let own_steps = own_steps.unwrap_or_default();
+        let (judged, way) = match self.links {
+            _ if real.starts_with(&self.path) => (own_steps.clone(), Way::Inside(own_steps)),
+            Links::Files => (own_steps, Way::Outside(file_name)),
+            Links::Anything => (file_name.clone(), Way::Outside(file_name)),
+            Links::Nothing => {
+                self.report_link(name);
+                return Found::Barred;
+            }
+        };
+        match real.metadata() {
+            Ok(target) if target.is_dir() => Found::Folder,
+            _ if names::hidden_part(&judged).is_some() => Found::Barred,
+            Ok(target) if target.is_file() => Found::File(way),
+            _ => Found::Absent,
+        }
+    }
+
+    fn report_link(&self, name: &[u8]) {
+        static LOG: Throttle = Throttle::new();
+        if LOG.allows() {
+            tracing::warn!("{:?} links out of the root, which takes `follow_symlinks = true`", self.file(name));
+        }
+    }
+}
+
+/// `name` starts with `/`.
+pub fn below(root: &Path, name: &[u8]) -> PathBuf {
+    PathBuf::from(OsStr::from_bytes(&[root.as_os_str().as_bytes(), name].concat()))
+}
+
+/// Where each step of a path ends.
+pub fn step_ends(path: &[u8]) -> impl Iterator<Item = usize> {
+    memchr::memchr_iter(b'/', path).skip(1).chain([path.len()])
+}
+
+/// Reads the setting `key`, which names a folder. Its links are left for each request to resolve.
+pub fn folder(key: &str, config_folder: &Path, written: &Path) -> Result<PathBuf, Invalid> {
+    let path: PathBuf = config_folder.join(written).components().collect();
+    Invalid::unless(path.is_dir(), key, format!("{} is not a folder", path.display())).map(|()| path)
+}
+
+pub fn check_index(index: &[String]) -> Result<(), Invalid> {
+    Invalid::unless(index.iter().all(|name| !name.contains('/')), "index", "lists file names, with no `/`")
+}
