@@ -71,9 +71,7 @@ impl Pool {
                 status::answer(page, self, processes, request.query(), reply);
                 None
             }
-            (Some(_), Backend::Pass(_)) => {
-                Some(Target::Script(Script { name: request.path.clone(), path_info: Vec::new() }))
-            }
+            (Some(_), Backend::Pass(_)) => Some(Target::Script(self.settings.layout.page(&request.path))),
             (None, _) => Some(self.settings.layout.resolve(&request.path)),
         })
     }
@@ -92,7 +90,8 @@ impl Pool {
         call.read_head(reply).await?;
         reply.body = call.take_received()?;
         if call.has_more() {
-            return Ok(Some(Output::start(call, buffers, self.settings.written.max_reply_buffer)));
+            let max_file = head::reply_buffer(reply, self.settings.written.max_reply_buffer);
+            return Ok(Some(Output::start(call, buffers, max_file)));
         }
         if !call.has_ended() {
             tokio::task::spawn_local(call.wait_for_end());

@@ -38,7 +38,7 @@ pub struct Written {
     pub(super) extensions: Vec<String>,
     #[serde(deserialize_with = "units::one_or_list")]
     pub(super) no_exec: Vec<String>,
-    pub(super) follow_symlinks: bool,
+    pub(super) follow_symlinks: Option<bool>,
     /// No other script runs.
     pub(super) front_controller_only: bool,
     /// How long a script may stay silent before its client gets 504.
@@ -132,7 +132,7 @@ impl Written {
                 Backend::Pass(address.resolve(folder).map_err(|message| Invalid::new("fastcgi_pass", message))?)
             }
             None => Backend::Own(Box::new(Processes {
-                plan: self.plan(folder, &layout.root, &credentials)?,
+                plan: self.plan(folder, &credentials)?,
                 scaling: self.scaling()?,
                 slowlog: self.slowlog.take().map(|path| folder.join(path)),
             })),
@@ -149,7 +149,7 @@ impl Written {
         Ok(credentials)
     }
 
-    fn plan(&self, folder: &Path, root: &Path, credentials: &Credentials) -> Result<Plan, Invalid> {
+    fn plan(&self, folder: &Path, credentials: &Credentials) -> Result<Plan, Invalid> {
         let php_ini = self.php_ini.as_ref().map(|path| folder.join(path));
         Invalid::unless(php_ini.as_ref().is_none_or(|path| path.is_file()), "php_ini", "is not a file")?;
         let is_fit = |(name, value): (&String, &String)| {
@@ -163,7 +163,6 @@ impl Written {
             env: self.env.clone(),
             ini: ini_values("ini", &self.ini)?,
             admin_ini: ini_values("admin_ini", &self.admin_ini)?,
-            root: root.into(),
             trace_depth: self.request_slowlog_trace_depth,
         })
     }

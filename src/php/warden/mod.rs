@@ -4,6 +4,7 @@
 //! server is not. When the server goes, however it goes, the warden kills them all. This file is the server's
 //! side; `process` is the warden's.
 
+mod ini;
 mod launcher;
 mod process;
 mod stack;
@@ -38,7 +39,6 @@ pub struct Plan {
     pub env: BTreeMap<String, String>,
     pub ini: BTreeMap<String, String>,
     pub admin_ini: BTreeMap<String, String>,
-    pub root: PathBuf,
     pub trace_depth: usize,
 }
 

@@ -221,7 +221,7 @@ impl Gateway {
     /// The folder with the pool's socket.
     pub fn pool_folder(&self) -> PathBuf {
         let variables = self.get("/server.php").json();
-        variables["PHP_INI_SCAN_DIR"].as_str().unwrap().rsplit(':').next().unwrap().into()
+        Path::new(variables["PHP_INI_SCAN_DIR"].as_str().unwrap().rsplit(':').next().unwrap()).parent().unwrap().into()
     }
 
     /// Sends a request whose reply is to be read bit by bit.
