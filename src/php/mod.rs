@@ -3,8 +3,10 @@
 //! A request is resolved to a file (`script`), leases a worker (`pool`), and is sent over that worker's kept
 //! FastCGI connection (`call`). The processes themselves belong to the pool's `warden`.
 
+mod array;
 mod call;
 mod fastcgi;
+mod form;
 mod head;
 mod layout;
 mod meter;

@@ -34,7 +34,7 @@ pub use link::{Activity, Backlog, Link};
 pub use path::{encode_path, normalise_path};
 pub use refusal::Refusal;
 pub use reply::{Chunk, Part, Reply, ReplyBody};
-pub use temp_file::{FileReader, TempFile, allow_temp_files};
+pub use temp_file::{FileReader, TempFile, allow_temp_files, off_worker};
 
 /// The futures of a request that waits, and its tasks.
 const STATE: usize = 5 * crate::units::KIB;

@@ -34,6 +34,7 @@ refusals! {
     TlsFailed = 400, "tls_failed", "The TLS handshake failed.";
     Abandoned = 400, "abandoned", "The request ended before it was complete.";
     BadRedirect = 400, "bad_redirect", "The link does not lead to an http or https URL on one of redirect_hosts.";
+    BadUploadName = 400, "bad_upload_name", "A resident PHP worker cannot take a file in a field such as `a[name]`.";
     WrongKey = 401, "wrong_key", "The write key is missing, or is not in write_keys or in the keys of one of the route's sources.";
     OriginNotAllowed = 403, "origin_not_allowed", "The page's origin is not in allowed_origins.";
     Forbidden = 403, "forbidden", "Forbidden.";

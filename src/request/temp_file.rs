@@ -73,7 +73,9 @@ impl Drop for Inner {
     }
 }
 
-async fn off_worker<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, Refusal> {
+pub async fn off_worker<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, Refusal> {
     tokio::task::spawn_blocking(work).await.map_err(io::Error::other).flatten().map_err(|error| {
         static LOG: Throttle = Throttle::new();
         if LOG.allows() {
