@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::array::Array;
-use crate::os::Credentials;
 use crate::request::{FileReader, Hold, Refusal, Request, form, off_worker, percent};
 
 const MAX_FIELDS: usize = 1 << 16;
@@ -26,24 +25,13 @@ const LARGER_THAN_FORM_SAYS: u8 = 2;
 const PARTIAL: u8 = 3;
 const NO_FILE: u8 = 4;
 
-/// Where one pool's uploads go.
-pub struct UploadFolder {
-    user: u32,
-}
-
-impl UploadFolder {
-    pub fn create(pool: &Credentials) -> io::Result<Self> {
-        Ok(Self { user: pool.user })
-    }
-}
-
 pub struct Form {
     /// JSON objects.
     pub fields: Vec<u8>,
     pub uploads: Option<Box<RawValue>>,
     /// It is deleted with what the app has left in it.
-    _folder: Option<TempDir>,
-    _memory: Hold,
+    pub folder: Option<TempDir>,
+    pub memory: Hold,
 }
 
 struct Parser {
@@ -58,7 +46,8 @@ struct Parser {
 }
 
 /// `None` if the body is no form. PHP reads only a POST's, and frameworks add encoded forms for the other methods.
-pub async fn parse(request: &Request, folder: &UploadFolder) -> Result<Option<Form>, Refusal> {
+/// The uploads are left for `user` to read.
+pub async fn parse(request: &Request, user: u32) -> Result<Option<Form>, Refusal> {
     let (method, media_type) = (&request.head.method, String::from_utf8_lossy(request.header(CONTENT_TYPE)));
     let is = |name: &str| media_type.split([';', ',', ' ']).next().is_some_and(|kind| kind.eq_ignore_ascii_case(name));
     let mut parser = Parser {
@@ -66,7 +55,7 @@ pub async fn parse(request: &Request, folder: &UploadFolder) -> Result<Option<Fo
         uploads: Array::default(),
         count: 0,
         max_file: None,
-        is_for_other_user: folder.user != rustix::process::geteuid().as_raw(),
+        is_for_other_user: user != rustix::process::geteuid().as_raw(),
         folder: None,
         memory: request.link.account.buffers.hold(),
     };
@@ -83,7 +72,7 @@ pub async fn parse(request: &Request, folder: &UploadFolder) -> Result<Option<Fo
     }
     let uploads = (!uploads.is_empty()).then(|| serde_json::value::to_raw_value(&uploads).expect("its keys are text"));
     let fields = serde_json::to_vec(&fields).expect("its keys are text");
-    Ok(Some(Form { fields, uploads, _folder: folder, _memory: memory }))
+    Ok(Some(Form { fields, uploads, folder, memory }))
 }
 
 impl Parser {

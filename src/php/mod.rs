@@ -1,7 +1,8 @@
 //! The PHP fallback: what nginx and php-fpm do between them.
 //!
 //! A request is resolved to a file (`script`), leases a worker (`pool`), and is sent over that worker's kept
-//! FastCGI connection (`call`). The processes themselves belong to the pool's `warden`.
+//! FastCGI connection (`call`), or to an app that stays booted (`resident`). The processes themselves belong
+//! to the pool's `warden`.
 
 mod array;
 mod call;
@@ -12,6 +13,7 @@ mod layout;
 mod meter;
 mod output;
 mod pool;
+mod resident;
 mod script;
 mod settings;
 mod socket;
@@ -19,6 +21,7 @@ mod status;
 mod variables;
 pub mod warden;
 
+use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -74,12 +77,18 @@ impl Pool {
                 None
             }
             (Some(_), Backend::Pass(_)) => Some(Target::Script(self.settings.layout.page(&request.path))),
-            (None, _) => Some(self.settings.layout.resolve(&request.path)),
+            (None, _) => Some(match (self.settings.layout.resolve(&request.path), self.settings.resident()) {
+                // No file of the root runs. The app answers for whatever is not sent as it is.
+                (Target::Script(_) | Target::Nothing, Some(resident)) => {
+                    Target::Script(self.settings.layout.page(resident.script.as_os_str().as_bytes()))
+                }
+                (target, _) => target,
+            }),
         })
     }
 
     /// Fills in the reply as far as it is known, and returns the rest. `identity` holds more variables for the script.
-    /// Only what this calls knows that a worker speaks FastCGI.
+    /// Only what this calls knows which protocol a worker speaks.
     pub async fn run(
         &'static self,
         script: &Script,
@@ -87,6 +96,11 @@ impl Pool {
         identity: &[(&str, &[u8])],
         reply: &mut Reply,
     ) -> Result<Option<Output>, Refusal> {
+        if let Backend::Own(processes) = &self.settings.backend
+            && let Some(resident) = &processes.resident
+        {
+            return Box::pin(self.run_resident((resident, &processes.scaling), script, request, identity, reply)).await;
+        }
         let buffers = &request.link.account.buffers;
         let mut call = self.call(request, script, identity, buffers).await?;
         call.read_head(reply).await?;

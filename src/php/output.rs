@@ -17,6 +17,41 @@ const FILE_READ: u64 = 16 * KIB as u64;
 /// What a piece in memory takes beyond its bytes.
 const PIECE_OVERHEAD: usize = 64;
 
+/// A reply whose head has been read, in either protocol.
+pub trait Source: 'static {
+    fn has_more(&self) -> bool;
+    /// Waits for the worker, and returns its output, if any.
+    async fn step(&mut self) -> Result<Bytes, Refusal>;
+    /// The output that has arrived, without waiting.
+    fn take_received(&mut self) -> Result<Bytes, Refusal>;
+    /// Waits for a worker that has finished its reply to come free.
+    async fn wait_for_end(self);
+    /// For a reply that nobody wants any more.
+    async fn abandon(self);
+}
+
+impl Source for Call {
+    fn has_more(&self) -> bool {
+        Call::has_more(self)
+    }
+
+    async fn step(&mut self) -> Result<Bytes, Refusal> {
+        Call::step(self).await
+    }
+
+    fn take_received(&mut self) -> Result<Bytes, Refusal> {
+        Call::take_received(self)
+    }
+
+    async fn wait_for_end(self) {
+        Call::wait_for_end(self).await;
+    }
+
+    async fn abandon(self) {
+        Call::abandon(self).await;
+    }
+}
+
 enum Piece {
     Memory(Bytes),
     File(std::ops::Range<u64>),
@@ -44,7 +79,7 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn start(call: Call, buffers: &Rc<Buffers>, max_file: usize) -> Self {
+    pub fn start(call: impl Source, buffers: &Rc<Buffers>, max_file: usize) -> Self {
         let queue =
             Queue { pieces: VecDeque::new(), memory: buffers.hold(), file: None, ending: None, is_abandoned: false };
         let shared = Rc::new(Shared { queue: RefCell::new(queue), has_more: Notify::new(), has_room: Notify::new() });
@@ -94,7 +129,7 @@ impl Drop for Output {
 }
 
 impl Shared {
-    async fn pump(self: Rc<Self>, mut call: Call, max_file: u64) {
+    async fn pump(self: Rc<Self>, mut call: impl Source, max_file: u64) {
         let mut ending = Ok(());
         while call.has_more() && ending.is_ok() {
             let output = call.step().await.and_then(|first| Ok([first, call.take_received()?]));

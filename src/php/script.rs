@@ -51,7 +51,7 @@ impl Layout {
         webroot::below(&self.root, name)
     }
 
-    /// A page that php-fpm answers itself, such as its status.
+    /// What is not looked up below the root: a page that php-fpm answers itself, or a resident worker's script.
     pub fn page(&self, name: &[u8]) -> Script {
         Script { root: self.root.clone(), name: name.into(), path_info: Vec::new() }
     }

@@ -11,11 +11,16 @@ use smart_default::SmartDefault;
 use toml::Value;
 
 use super::pool::Scaling;
+use super::resident;
 use super::script::Layout;
-use super::warden::Plan;
+use super::warden::{Plan, WorkerScript};
 use crate::os::Credentials;
 use crate::os::opener::Opener;
 use crate::units::{self, Invalid, MIB, PeerAddress};
+
+const BOOT_TIMEOUT: Duration = Duration::from_secs(30);
+/// PHP's default.
+const MAX_INPUT_VARS: usize = 1000;
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -51,8 +56,16 @@ pub struct Written {
     #[default(64 * MIB)]
     pub(super) max_reply_buffer: usize,
 
-    #[default("php-cgi")]
-    binary: PathBuf,
+    /// The script of a resident worker.
+    worker: Option<PathBuf>,
+    raw_body: bool,
+    #[serde(deserialize_with = "units::optional_size")]
+    max_worker_memory: Option<usize>,
+    boot_url: Option<String>,
+    #[serde(deserialize_with = "unless_zero")]
+    boot_timeout: Option<Duration>,
+
+    binary: Option<PathBuf>,
     php_ini: Option<PathBuf>,
     user: Option<String>,
     group: Option<String>,
@@ -115,6 +128,19 @@ pub struct Processes {
     pub plan: Plan,
     pub scaling: Scaling,
     pub slowlog: Option<PathBuf>,
+    pub resident: Option<resident::Settings>,
+}
+
+impl Settings {
+    pub fn resident(&self) -> Option<&resident::Settings> {
+        let Backend::Own(processes) = &self.backend else { return None };
+        processes.resident.as_ref()
+    }
+
+    /// The file that runs for a script's name.
+    pub fn script_file(&self, name: &[u8]) -> PathBuf {
+        self.resident().map_or_else(|| self.layout.file(name), |resident| resident.script.clone())
+    }
 }
 
 impl Written {
@@ -125,6 +151,7 @@ impl Written {
             Invalid::unless(path.as_ref().is_none_or(|path| path.starts_with('/')), key, "must start with `/`")?;
         }
         let credentials = self.credentials(server)?;
+        let resident = self.resident(folder, &credentials)?;
         let backend = match self.fastcgi_pass.take() {
             Some(address) => {
                 let is_unset = self.env.is_empty() && self.ini.is_empty() && self.admin_ini.is_empty();
@@ -135,6 +162,7 @@ impl Written {
                 plan: self.plan(folder, &credentials)?,
                 scaling: self.scaling()?,
                 slowlog: self.slowlog.take().map(|path| folder.join(path)),
+                resident,
             })),
         };
         Ok(Settings { name: name.into(), layout, opener: Opener::new(&credentials, server), backend, written: self })
@@ -149,6 +177,37 @@ impl Written {
         Ok(credentials)
     }
 
+    fn resident(&self, folder: &Path, credentials: &Credentials) -> Result<Option<resident::Settings>, Invalid> {
+        let Some(script) = self.worker.as_ref().map(|path| folder.join(path)) else {
+            let keys = [
+                ("raw_body", self.raw_body),
+                ("max_worker_memory", self.max_worker_memory.is_some()),
+                ("boot_url", self.boot_url.is_some()),
+                ("boot_timeout", self.boot_timeout.is_some()),
+            ];
+            keys.iter().try_for_each(|(key, is_set)| Invalid::unless(!is_set, key, "needs a `worker`"))?;
+            return Ok(None);
+        };
+        Invalid::unless(script.is_file(), "worker", format!("{} is not a file", script.display()))?;
+        Invalid::unless(self.fastcgi_pass.is_none(), "fastcgi_pass", "cannot be used with a `worker`")?;
+        Invalid::unless(self.fastcgi_params.is_empty(), "fastcgi_params", "do not reach a `worker`; use `env`")?;
+        let absolute = |url: &String| {
+            let url = url.parse().ok().filter(|url: &hyper::Uri| matches!(url.scheme_str(), Some("http" | "https")));
+            url.ok_or_else(|| Invalid::new("boot_url", "must be a URL such as \"http://localhost/up\""))
+        };
+        let mut ini = ini_values("ini", &self.ini)?;
+        ini.extend(ini_values("admin_ini", &self.admin_ini)?);
+        Ok(Some(resident::Settings {
+            script,
+            user: credentials.user,
+            raw_body: self.raw_body,
+            max_memory: self.max_worker_memory.filter(|&limit| limit > 0),
+            boot_url: self.boot_url.as_ref().map(absolute).transpose()?,
+            boot_timeout: self.boot_timeout.unwrap_or(BOOT_TIMEOUT),
+            max_input_vars: ini.get("max_input_vars").and_then(|limit| limit.parse().ok()).unwrap_or(MAX_INPUT_VARS),
+        }))
+    }
+
     fn plan(&self, folder: &Path, credentials: &Credentials) -> Result<Plan, Invalid> {
         let php_ini = self.php_ini.as_ref().map(|path| folder.join(path));
         Invalid::unless(php_ini.as_ref().is_none_or(|path| path.is_file()), "php_ini", "is not a file")?;
@@ -156,8 +215,14 @@ impl Written {
             !name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0')
         };
         Invalid::unless(self.env.iter().all(is_fit), "env", "holds a name or value that no environment can")?;
+        let (program, package) = if self.worker.is_some() { ("php", "php-cli") } else { ("php-cgi", "php-cgi") };
         Ok(Plan {
-            binary: find_program(&self.binary, folder)?,
+            binary: find_program(self.binary.as_deref().unwrap_or(program.as_ref()), package, folder)?,
+            worker: self.worker.as_ref().zip(self.root.as_ref()).map(|(file, root)| {
+                // The root is the app's public folder.
+                let root = folder.join(root);
+                WorkerScript { file: folder.join(file), folder: root.parent().unwrap_or(&root).into() }
+            }),
             php_ini,
             credentials: credentials.clone(),
             env: self.env.clone(),
@@ -196,7 +261,7 @@ fn unless_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Dura
     units::duration(deserializer).map(|timeout| Some(timeout).filter(|timeout| !timeout.is_zero()))
 }
 
-fn find_program(program: &Path, folder: &Path) -> Result<PathBuf, Invalid> {
+fn find_program(program: &Path, package: &str, folder: &Path) -> Result<PathBuf, Invalid> {
     let search = std::env::var_os("PATH").unwrap_or("/usr/local/bin:/usr/bin".into());
     let folders =
         if program.components().count() > 1 { vec![folder.into()] } else { std::env::split_paths(&search).collect() };
@@ -204,7 +269,7 @@ fn find_program(program: &Path, folder: &Path) -> Result<PathBuf, Invalid> {
         |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
     folders.iter().map(|folder: &PathBuf| folder.join(program)).find(is_program).ok_or_else(|| {
         let message = format!(
-            "{} is not found; install the package php-cgi (on Debian: apt-get install php-cgi)",
+            "{} is not found; install the package {package} (on Debian: apt-get install {package})",
             program.display()
         );
         Invalid::new("binary", message)

@@ -100,7 +100,7 @@ fn describe(pool: &Pool, pid: Pid, process: &Process) -> Fields {
     let job = process.job.as_ref();
     let or_dash = |text: Option<String>| Value::Text(text.unwrap_or_else(|| "-".into()));
     let duration = job.map(|job| job.duration.unwrap_or_else(|| process.since.elapsed())).unwrap_or_default();
-    let script = job.map(|job| printable(pool.settings.layout.file(&job.script).as_os_str().as_encoded_bytes()));
+    let script = job.map(|job| printable(pool.settings.script_file(&job.script).as_os_str().as_encoded_bytes()));
     vec![
         ("pid", Value::Number(pid as u64)),
         ("state", Value::Text(if process.stage == Stage::Idle { "Idle" } else { "Running" }.into())),

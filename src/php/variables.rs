@@ -75,7 +75,7 @@ fn write_headers(out: &mut Opening, request: &Request) {
 }
 
 /// `X_Real_IP` and `X.Real.IP` would pass for `X-Real-IP`, and `Proxy` for the variable `HTTP_PROXY`.
-fn is_passed(name: &HeaderName) -> bool {
+pub fn is_passed(name: &HeaderName) -> bool {
     name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         && !matches!(name.as_str(), "proxy" | "transfer-encoding" | "content-length")
 }

@@ -56,6 +56,7 @@ refusals! {
     ScriptFailed = 500, "script_failed", "500 Internal Server Error: a Lua script failed.";
     UnknownRoute = 500, "unknown_route", "500 Internal Server Error: a script chose a route that does not exist.";
     RedirectLoop = 500, "redirect_loop", "500 Internal Server Error: scripts redirected this request in a loop.";
+    PhpError = 500, "php_error", "500 Internal Server Error: the PHP app failed.";
     PhpFailed = 502, "php_failed", "PHP did not complete its reply.";
     PhpTimeout = 504, "php_timeout", "PHP sent nothing within read_timeout.";
     PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";

@@ -7,8 +7,9 @@ use bytes::BytesMut;
 use socket2::SockRef;
 use tokio::sync::oneshot;
 
-use super::{Job, Roster, Scaling, Stage, Worker};
+use super::{Job, Roster, Scaling, Stage, Stream, Worker};
 use crate::php::fastcgi::{Record, RequestId};
+use crate::php::resident::Pipes;
 use crate::php::script::Script;
 use crate::php::socket::Socket;
 use crate::php::{Pool, fastcgi};
@@ -119,27 +120,45 @@ impl Roster {
 
 impl Lease {
     pub fn stream(&self) -> &Socket {
-        &self.worker.as_ref().expect("the request has not ended").stream
+        let worker = self.worker.as_ref().expect("the request has not ended");
+        let Stream::Classic(socket) = &worker.stream else { unreachable!("the pool is classic") };
+        socket
+    }
+
+    pub fn pipes(&mut self) -> &mut Pipes {
+        self.worker.as_mut().expect("the request has not ended").pipes()
+    }
+
+    /// Has this thread watch the worker. Returns whether there still is one.
+    pub fn move_here(&mut self) -> bool {
+        match self.worker.take().map(|worker| worker.move_to(thread::current().id())) {
+            Some(Ok(worker)) => self.worker = Some(worker),
+            Some(Err(pid)) => self.pool.roster.dismiss(pid, Stage::Dismissed { kill: true }),
+            None => {}
+        }
+        self.worker.is_some()
     }
 
     /// The request has ended, and the worker is free.
     pub fn end(&mut self, is_reusable: bool) {
         let Some(worker) = self.worker.take() else { return };
-        worker.stream.clear_readiness();
-        let intrusion = worker.intrusion();
+        if let Stream::Classic(socket) = &worker.stream {
+            socket.clear_readiness();
+        }
+        let defect = worker.defect(self.pool.settings.resident().and_then(|resident| resident.max_memory));
         let mut state = self.pool.roster.state();
         let Some(process) = state.processes.get_mut(&worker.pid) else { return };
         process.job.iter_mut().for_each(|job| job.duration = Some(process.since.elapsed()));
         let max_requests = self.pool.settings.written.max_requests;
         let is_spent = process.is_outdated || max_requests > 0 && process.requests >= max_requests;
-        let is_fit = is_reusable && intrusion.is_none() && !self.is_refusing_output;
+        let is_fit = is_reusable && defect.is_none() && !self.is_refusing_output;
         if is_fit && !is_spent && process.stage == Stage::Running {
             return state.offer(worker);
         }
         let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii().to_string();
         drop(state);
-        if let Some(intrusion) = intrusion {
-            self.pool.log.write(format!("worker {} is replaced after {script}: {intrusion}", worker.pid).as_bytes());
+        if let Some(defect) = defect {
+            self.pool.log.write(format!("worker {} is replaced after {script}: {defect}", worker.pid).as_bytes());
         }
         self.pool.roster.dismiss(worker.pid, Stage::Dismissed { kill: false });
     }
@@ -156,14 +175,12 @@ impl Lease {
     /// Has the owner's thread, which outlives the others, wait for a script that has finished its reply.
     pub fn leave_to_owner(&mut self, id: RequestId, received: BytesMut) {
         let lease = Self { worker: self.worker.take(), ..*self };
-        self.pool.roster.owner.get().map(|owner| owner.spawn(lease.wait_for_end(id, received)));
+        self.pool.roster.spawn_on_owner(lease.wait_for_end(id, received));
     }
 
     async fn wait_for_end(mut self, id: RequestId, mut received: BytesMut) {
-        match self.worker.take().map(|worker| worker.move_to(thread::current().id())) {
-            Some(Ok(worker)) => self.worker = Some(worker),
-            Some(Err(pid)) => return self.pool.roster.dismiss(pid, Stage::Dismissed { kill: true }),
-            None => return,
+        if !self.move_here() {
+            return;
         }
         loop {
             match fastcgi::take_record(&mut received, id) {

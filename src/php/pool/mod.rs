@@ -6,7 +6,6 @@ mod scaling;
 mod worker;
 
 use std::collections::{BTreeMap, VecDeque};
-use std::os::fd::OwnedFd;
 use std::sync::{Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -18,7 +17,7 @@ use tokio::sync::{Notify, oneshot};
 pub use lease::Lease;
 pub use owner::Owner;
 pub use scaling::Scaling;
-use worker::Worker;
+use worker::{Control, Stream, Worker};
 
 pub type Pid = i32;
 
@@ -56,8 +55,7 @@ pub struct Process {
     is_outdated: bool,
     /// Its connection failed. It is killed to be sure, but may have died first, so its end is logged either way.
     is_lost: bool,
-    /// The owner's duplicate of the connection, to check for unread bytes and to shut it down.
-    socket: OwnedFd,
+    control: Control,
 }
 
 #[derive(Default)]
@@ -85,6 +83,11 @@ pub struct Roster {
 impl Roster {
     pub fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap()
+    }
+
+    /// Runs a task on the owner's thread, which outlives the others.
+    pub fn spawn_on_owner(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.owner.get().map(|owner| owner.spawn(task));
     }
 }
 

@@ -1,7 +1,7 @@
 //! A pool's owner: keeps the workers at their number, times their requests, and gives the warden its orders.
 
+use std::collections::BTreeMap;
 use std::io::Write;
-use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -9,21 +9,23 @@ use std::{fs, io};
 use anyhow::{Context, bail};
 use jiff::{Timestamp, ZonedDateTime};
 use tokio::sync::oneshot;
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::scaling::{Goal, Load};
-use super::{Pid, Process, Stage, State, Worker};
+use super::{Control, Pid, Process, Stage, State, Worker};
 use crate::logging::printable;
-use crate::os::{Backoff, unread_bytes};
-use crate::php::Pool;
+use crate::os::Backoff;
 use crate::php::settings::{Backend, Processes};
 use crate::php::warden::{Order, Report, Warden};
+use crate::php::{Pool, resident};
 
 const TICK: Duration = Duration::from_millis(100);
 const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
 /// A worker that was asked to exit is killed after this long.
 const EXIT_GRACE: Duration = Duration::from_secs(2);
 const MAX_BACK_OFF: Duration = Duration::from_secs(5);
+/// So that neither side's messages can fill the socket between the owner and the warden.
+const MAX_STARTING: usize = 8;
 
 /// The handle to all that runs for a pool.
 pub struct Owner {
@@ -46,6 +48,8 @@ impl Owner {
             warden: Warden::start(pool, &limits.plan).await.with_context(context)?,
             goal: limits.scaling.first_goal(),
             starting: 0,
+            booting: BTreeMap::new(),
+            boots: JoinSet::new(),
             next_review: Instant::now() + REVIEW_INTERVAL,
             back_off: Backoff::up_to(MAX_BACK_OFF),
             last_failure: Instant::now(),
@@ -68,12 +72,24 @@ impl Owner {
     }
 }
 
+/// A resident worker, and how its boot went.
+type Boot = (Worker, Result<(), Option<String>>);
+
+enum News {
+    Report(Report),
+    Boot(Boot),
+}
+
 struct Supervisor {
     pool: &'static Pool,
     limits: &'static Processes,
     warden: Warden,
     goal: Goal,
+    /// Workers that have been ordered and cannot take a request yet.
     starting: usize,
+    /// Those of them that are resident, and have a process.
+    booting: BTreeMap<Pid, Control>,
+    boots: JoinSet<Boot>,
     next_review: Instant,
     back_off: Backoff,
     last_failure: Instant,
@@ -81,35 +97,51 @@ struct Supervisor {
 
 impl Supervisor {
     async fn start_first_workers(&mut self) -> anyhow::Result<()> {
-        for _ in 0..self.goal.size {
-            self.warden.order(Order::Spawn).await;
-            self.starting += 1;
-            while self.starting > 0 {
-                match self.warden.report().await.context("the pool's warden died")? {
-                    Report::NotSpawned(reason) => bail!(reason),
-                    report => self.handle(report).await?,
+        // Even a pool that starts its workers on demand must show that its app boots.
+        let (mut wanted, at_once) =
+            if self.limits.resident.is_some() { (self.goal.size.max(1), MAX_STARTING) } else { (self.goal.size, 1) };
+        while wanted + self.starting > 0 {
+            while wanted > 0 && self.starting < at_once {
+                self.warden.order(Order::Spawn).await;
+                wanted -= 1;
+                self.starting += 1;
+            }
+            match self.news().await.context("the pool's warden died")? {
+                News::Report(Report::NotSpawned(reason)) => bail!(reason),
+                News::Report(Report::Exited(pid, how)) if self.booting.contains_key(&pid) => {
+                    bail!("the app did not boot: worker {pid} {how}")
                 }
+                News::Boot((_, Err(Some(reason)))) => bail!("the app did not boot: {reason}"),
+                news => self.handle(news).await?,
             }
         }
         Ok(())
     }
 
+    async fn news(&mut self) -> io::Result<News> {
+        tokio::select! {
+            report = self.warden.report() => report.map(News::Report),
+            Some(Ok(boot)) = self.boots.join_next() => Ok(News::Boot(boot)),
+        }
+    }
+
     async fn run(mut self, mut stopped: oneshot::Receiver<Instant>) {
         let (mut ticks, mut deadline) = (tokio::time::interval(TICK), None);
         ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        while deadline.is_none_or(|deadline| Instant::now() < deadline && self.pool.roster.state().active() > 0) {
+        let roster = &self.pool.roster;
+        while deadline.is_none_or(|deadline| Instant::now() < deadline && roster.state().active() > 0) {
             tokio::select! {
                 stop = &mut stopped, if deadline.is_none() => deadline = Some(stop.unwrap_or_else(|_| Instant::now())),
-                report = self.warden.report() => {
-                    let handled = match report {
-                        Ok(report) => self.handle(report).await,
+                news = self.news() => {
+                    let handled = match news {
+                        Ok(news) => self.handle(news).await,
                         Err(error) => Err(error),
                     };
                     if handled.is_err() && (deadline.is_some() || !self.replace_warden().await) {
                         break;
                     }
                 }
-                () = self.pool.roster.needs_owner.notified() => {}
+                () = roster.needs_owner.notified() => {}
                 _ = ticks.tick() => {}
             }
             for order in self.decide() {
@@ -122,6 +154,8 @@ impl Supervisor {
     async fn replace_warden(&mut self) -> bool {
         self.fail("the pool's warden died, and its workers with it");
         self.starting = 0;
+        self.booting.clear();
+        self.boots = JoinSet::new();
         self.warden.dismiss().await;
         let pids: Vec<_> = self.pool.roster.state().processes.keys().copied().collect();
         pids.into_iter().for_each(|pid| drop(self.pool.roster.state().remove(pid)));
@@ -130,12 +164,43 @@ impl Supervisor {
         started.map(|warden| self.warden = warden).inspect_err(|error| self.log(&format!("{error:#}"))).is_ok()
     }
 
-    async fn handle(&mut self, report: Report) -> io::Result<()> {
+    async fn handle(&mut self, news: News) -> io::Result<()> {
+        match news {
+            News::Report(report) => return self.handle_report(report).await,
+            News::Boot((worker, Ok(()))) => {
+                if let Some(control) = self.booting.remove(&worker.pid) {
+                    self.starting -= 1;
+                    self.pool.roster.state().add(worker, control);
+                }
+            }
+            // It counts as starting until its exit is reported.
+            News::Boot((worker, Err(reason))) => {
+                reason.inspect(|reason| self.log(&format!("worker {} did not boot: {reason}", worker.pid)));
+                self.warden.order(Order::Kill(worker.pid)).await;
+            }
+        }
+        Ok(())
+    }
+
+    async fn handle_report(&mut self, report: Report) -> io::Result<()> {
         match report {
             Report::Spawned(pid) => {
+                let resident = self.limits.resident.as_ref();
+                let (mut worker, control) = Worker::receive(pid, &mut self.warden, resident.is_some()).await?;
+                if let Some(settings) = resident {
+                    self.booting.insert(pid, control);
+                    self.boots.spawn(async move {
+                        let outcome = resident::boot(worker.pipes(), settings).await;
+                        (worker, outcome)
+                    });
+                } else {
+                    self.starting -= 1;
+                    self.pool.roster.state().add(worker, control);
+                }
+            }
+            Report::Exited(pid, how) if self.booting.remove(&pid).is_some() => {
                 self.starting -= 1;
-                let (socket, children) = self.warden.connection().await?;
-                self.pool.roster.state().add(pid, socket, children)?;
+                self.fail(&format!("the app did not boot: worker {pid} {how}"));
             }
             Report::NotSpawned(reason) => {
                 self.starting -= 1;
@@ -143,7 +208,9 @@ impl Supervisor {
             }
             Report::Exited(pid, how) => {
                 let process = self.pool.roster.state().remove(pid);
-                match process.filter(|process| process.stage != Stage::Exiting || process.is_lost || how.is_crash()) {
+                // A resident worker that has asked to be replaced need not wait to be told.
+                let is_due = |stage| matches!(stage, Stage::Exiting | Stage::Dismissed { kill: false });
+                match process.filter(|process| !is_due(process.stage) || process.is_lost || how.is_crash()) {
                     Some(Process { job: Some(job), .. }) if job.duration.is_none() => {
                         self.log(&format!("worker {pid} {how} in {}", job.script.escape_ascii()));
                     }
@@ -188,7 +255,7 @@ impl Supervisor {
             {
                 job.is_known_slow = true;
                 *slow_requests += 1;
-                let script = self.pool.settings.layout.file(&job.script);
+                let script = self.pool.settings.script_file(&job.script);
                 orders.push(Order::Trace(pid, printable(script.as_os_str().as_encoded_bytes())));
             }
             let kill = match process.stage {
@@ -197,7 +264,7 @@ impl Supervisor {
                     self.log(&format!("worker {pid} passed request_terminate_timeout in {script}, and is killed"));
                     true
                 }
-                Stage::Abandoned if unread_bytes(&process.socket).is_ok_and(|unread| unread == 0) => false,
+                Stage::Abandoned if process.control.is_drained() => false,
                 Stage::Dismissed { kill } => kill,
                 Stage::Exiting if age >= EXIT_GRACE => true,
                 _ => continue,
@@ -205,7 +272,7 @@ impl Supervisor {
             (process.stage, process.since) = (Stage::Exiting, now);
             if !kill {
                 // PHP acts on TERM only once its wait for the next request ends.
-                let _ = rustix::net::shutdown(&process.socket, rustix::net::Shutdown::Both);
+                process.control.hang_up();
             }
             orders.push(if kill { Order::Kill(pid) } else { Order::Retire(pid) });
         }
@@ -213,8 +280,8 @@ impl Supervisor {
         let staying = processes.values().filter(|process| process.stage != Stage::Exiting).count() + self.starting;
         let room = scaling.max_children.saturating_sub(processes.len() + self.starting);
         if self.back_off_is_over(now) {
-            // A few at a time, so that neither side's messages can fill the socket between them.
-            let wanted = self.goal.size.saturating_sub(staying).min(room).min(8_usize.saturating_sub(self.starting));
+            let wanted =
+                self.goal.size.saturating_sub(staying).min(room).min(MAX_STARTING.saturating_sub(self.starting));
             orders.extend((0..wanted).map(|_| Order::Spawn));
             self.starting += wanted;
         }
@@ -262,11 +329,10 @@ impl Supervisor {
 }
 
 impl State {
-    fn add(&mut self, pid: Pid, socket: OwnedFd, children: OwnedFd) -> io::Result<()> {
-        let worker = Worker::new(pid, socket.try_clone()?, children)?;
+    fn add(&mut self, worker: Worker, control: Control) {
         let (since, started) = (Instant::now(), Timestamp::now());
         self.processes.insert(
-            pid,
+            worker.pid,
             Process {
                 stage: Stage::Idle,
                 since,
@@ -275,19 +341,16 @@ impl State {
                 job: None,
                 is_outdated: false,
                 is_lost: false,
-                socket,
+                control,
             },
         );
         self.offer(worker);
-        Ok(())
     }
 
     fn remove(&mut self, pid: Pid) -> Option<Process> {
         self.idle.retain(|worker| worker.pid != pid);
         // A program that the script started may have inherited the socket, and would keep its request waiting.
-        self.processes.remove(&pid).inspect(|process| {
-            let _ = rustix::net::shutdown(&process.socket, rustix::net::Shutdown::Both);
-        })
+        self.processes.remove(&pid).inspect(|process| process.control.hang_up())
     }
 
     fn retire_idle(&mut self, index: usize) {

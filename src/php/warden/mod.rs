@@ -7,6 +7,7 @@
 mod ini;
 mod launcher;
 mod process;
+mod resident;
 mod stack;
 mod workspace;
 
@@ -34,12 +35,20 @@ use crate::os::{Credentials, Subprocess};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub binary: PathBuf,
+    pub worker: Option<WorkerScript>,
     pub php_ini: Option<PathBuf>,
     pub credentials: Credentials,
     pub env: BTreeMap<String, String>,
     pub ini: BTreeMap<String, String>,
     pub admin_ini: BTreeMap<String, String>,
     pub trace_depth: usize,
+}
+
+/// What a resident worker runs, and in which working folder.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct WorkerScript {
+    pub file: PathBuf,
+    pub folder: PathBuf,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -53,7 +62,8 @@ pub enum Order {
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
-    /// Its connection and the list of its children follow on the other channel.
+    /// Its connection and the list of its children follow on the other channel. For a resident worker the first is
+    /// its stdin, and its stdout and its `statm` come after them.
     Spawned(Pid),
     NotSpawned(String),
     Exited(Pid, Ending),
@@ -99,9 +109,9 @@ impl Warden {
         self.0.messages.receive().await
     }
 
-    /// The two descriptors that follow `Report::Spawned`.
-    pub async fn connection(&mut self) -> io::Result<(OwnedFd, OwnedFd)> {
-        Ok((self.0.descriptors.receive_descriptor().await?, self.0.descriptors.receive_descriptor().await?))
+    /// The next of the descriptors that follow `Report::Spawned`.
+    pub async fn descriptor(&mut self) -> io::Result<OwnedFd> {
+        self.0.descriptors.receive_descriptor().await
     }
 
     /// Ends the warden and all its processes.

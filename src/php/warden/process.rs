@@ -2,16 +2,45 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rustix::process::{self, Signal, WaitId, WaitIdOptions, WaitOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::launcher::{Launcher, Worker};
-use super::{Ending, Order, Plan, Report};
+use super::{Ending, Order, Plan, Report, launcher, resident};
 use crate::os::{Channel, connect_to_parent};
 use crate::php::pool::Pid;
+
+enum Launcher {
+    Classic(Box<launcher::Launcher>),
+    Resident(Box<resident::Launcher>),
+}
+
+impl Launcher {
+    fn new(plan: Plan, finish_signal: &str) -> anyhow::Result<Self> {
+        Ok(match plan.worker.clone() {
+            Some(script) => Self::Resident(resident::Launcher::new(plan, script).into()),
+            None => Self::Classic(launcher::Launcher::new(plan, finish_signal)?.into()),
+        })
+    }
+
+    fn spawn(&mut self) -> anyhow::Result<(Pid, Vec<OwnedFd>)> {
+        match self {
+            Self::Classic(classic) => {
+                classic.spawn().map(|worker| (worker.pid, vec![worker.connection.into(), worker.children.into()]))
+            }
+            Self::Resident(resident) => resident.spawn(),
+        }
+    }
+
+    fn trace(&self, pid: Pid) -> Vec<String> {
+        match self {
+            Self::Classic(classic) => classic.trace(pid),
+            Self::Resident(resident) => resident.trace(pid),
+        }
+    }
+}
 
 #[tokio::main(flavor = "current_thread")]
 pub async fn run() -> anyhow::Result<()> {
@@ -28,7 +57,9 @@ pub async fn run() -> anyhow::Result<()> {
 
     let mut workers = HashSet::new();
     let _ = serve(&mut launcher, &mut workers, &mut messages, &mut connections).await;
-    workers.extend(launcher.fork_server());
+    if let Launcher::Classic(classic) = &launcher {
+        workers.extend(classic.fork_server());
+    }
     workers.iter().for_each(|&pid| send(pid, Signal::KILL));
     let deadline = Instant::now() + Duration::from_secs(2);
     while !workers.is_empty() && Instant::now() < deadline {
@@ -58,21 +89,26 @@ async fn serve(
         for (pid, ending) in reap() {
             if workers.remove(&pid) {
                 messages.send(&Report::Exited(pid, ending)).await?;
-            } else if launcher.forget_fork_server(pid) {
+            } else if let Launcher::Classic(classic) = launcher
+                && classic.forget_fork_server(pid)
+            {
                 messages.send(&Report::ForkServerExited(ending)).await?;
             }
         }
         // Only a child that has not been waited for is signalled, so no id can have been reused.
         match order {
             Some(Order::Spawn) => match launcher.spawn() {
-                Ok(Worker { pid, connection, children }) => {
+                Ok((pid, descriptors)) => {
                     workers.insert(pid);
                     messages.send(&Report::Spawned(pid)).await?;
-                    connections.send_descriptor(connection.as_fd()).await?;
-                    connections.send_descriptor(children.as_fd()).await?;
+                    for descriptor in descriptors {
+                        connections.send_descriptor(descriptor.as_fd()).await?;
+                    }
                 }
                 Err(error) => messages.send(&Report::NotSpawned(format!("cannot start a worker: {error:#}"))).await?,
             },
+            // A resident worker has been asked over its stdin, and a signal would skip its shutdown functions.
+            Some(Order::Retire(_)) if matches!(launcher, Launcher::Resident(_)) => {}
             Some(Order::Retire(pid)) if workers.contains(&pid) => send(pid, Signal::TERM),
             Some(Order::Kill(pid)) if workers.contains(&pid) => send(pid, Signal::KILL),
             Some(Order::Trace(pid, script)) => messages.send(&Report::Stack(pid, script, launcher.trace(pid))).await?,

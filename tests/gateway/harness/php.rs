@@ -50,6 +50,18 @@ impl Site {
         Self::new().pool(&format!("pm = 'static'\nmax_children = {count}"))
     }
 
+    /// With a pool that runs `tests/php/worker/app.php`, and does not boot while the file `crashing` exists.
+    pub fn resident(self) -> Self {
+        fs::write(self.path("Worker.php"), include_str!("../../php/worker/Worker.php")).unwrap();
+        fs::write(self.path("app.php"), include_str!("../../php/worker/app.php")).unwrap();
+        let code = "<?php require 'gate.php'; require 'Worker.php';
+            if (file_exists('crashing')) throw new Exception('a planned crash');
+            if (file_exists('slow')) gate('booting');
+            require 'app.php';";
+        fs::write(self.path("worker.php"), code).unwrap();
+        self.pool("worker = 'worker.php'")
+    }
+
     /// A path relative to the config file.
     pub fn path(&self, relative: &str) -> PathBuf {
         self.folder.path().join(relative)

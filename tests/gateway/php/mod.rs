@@ -16,6 +16,7 @@ mod pass;
 mod paths;
 mod queue;
 mod replies;
+mod resident;
 mod settings;
 mod silence;
 mod slow_log;
