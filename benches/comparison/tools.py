@@ -22,6 +22,7 @@ PACKAGES = {
     # Both bring OPcache.
     "php-fpm": "/usr/sbin/php-fpm*",
     "php-cgi": "php-cgi",
+    "php-laravel-framework": "/usr/share/php/Illuminate/autoload.php",
     "rsyslog": "rsyslogd",
     "rsyslog-kafka": "/usr/lib/*/rsyslog/omkafka.so",
     "default-jre-headless": "java",

@@ -96,11 +96,11 @@ class Trial:
         self.answered += rate * seconds
         return figures
 
-    def check_delivery(self, sink: Sink) -> None:
-        if self.records_events:
+    def check_delivery(self, sink: Sink | None) -> None:
+        if sink and self.records_events:
             check_delivery(self.load, sink, self.answered, self.unanswered)
 
-    def saturate(self, sink: Sink, seconds: int) -> Figures:
+    def saturate(self, sink: Sink | None, seconds: int) -> Figures:
         """The cost of a request at full load, with its delivery."""
         before = self.cpu_seconds()
         requests, figures = self.wrk(seconds)

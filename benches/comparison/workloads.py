@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from . import Figures, kafka, runs, segment
+from . import Figures, kafka, laravel, runs, segment
 from .runs import Side
 from .servers import Setup
 from .traffic import Load, batch, pixel
@@ -43,6 +43,7 @@ WORKLOADS = {
     "floor": full_load("the whole pixel job, beside nginx's empty_gif with no log", pixel(peer_path="/empty.gif")),
     "lua": full_load("the peer's own beacon.lua, unchanged, in both", pixel("/lua.gif"), "lua"),
     "php": full_load("a one-line script, beside nginx + php-fpm", Load("/hello.php", [], connections=16), "php"),
+    "laravel": Workload("a Laravel app in resident workers, beside nginx + php-fpm", plain(laravel.resident)),
     "connect": full_load("a new connection for each pixel", pixel(keep_alive=False), rounds=3),
     "rsyslog": Workload("pixels through rsyslog to a file; rsyslog is not measured", plain(runs.through_rsyslog)),
     "kafka": Workload("pixels to Kafka, beside OpenResty + rsyslog's omkafka, both measured", with_broker),

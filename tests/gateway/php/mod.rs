@@ -10,6 +10,7 @@ mod dokuwiki;
 mod failures;
 mod finish;
 mod isolation;
+mod laravel;
 mod lifecycle;
 mod opcache;
 mod pass;

@@ -24,6 +24,11 @@ function with_digests(array $tree): array
     return isset($tree['tmpName']) ? $tree + ['md5' => md5_file($tree['tmpName'])] : array_map('with_digests', $tree);
 }
 
+function facts(array $tree): array
+{
+    return isset($tree['tmpName']) ? [$tree['name'], $tree['mime'], $tree['size'], $tree['error']] : array_map('facts', $tree);
+}
+
 $worker = new Beacongate\Test\Worker();
 $served = 0;
 while ($request = $worker->next()) {
@@ -38,6 +43,9 @@ while ($request = $worker->next()) {
             case '/hold.php':
                 gate($request['rawQuery']);
                 $say(getmypid());
+                break;
+            case '/form.php':
+                $say([serialize($request['fields']), serialize(facts($request['uploads']))]);
                 break;
             case '/served':
                 $say($served);

@@ -2,6 +2,7 @@
 
 mod as_root;
 mod failures;
+mod forms;
 mod pool;
 mod replies;
 mod requests;
