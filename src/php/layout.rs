@@ -30,7 +30,7 @@ impl Written {
                 .map(|path| below_root("no_exec", &format!("{path}/")))
                 .collect::<Result<_, _>>()?,
             front_controller_only: self.front_controller_only,
-            links: Links::new(self.follow_symlinks),
+            links: Links::new(self.follow_symlinks, Links::Files),
             locked_folders: top_folders(),
         };
         layout.bar_link_targets();

@@ -11,6 +11,7 @@ mod form;
 mod head;
 mod layout;
 mod meter;
+mod multipart;
 mod output;
 mod pool;
 mod resident;

@@ -11,16 +11,16 @@ use smart_default::SmartDefault;
 use toml::Value;
 
 use super::pool::Scaling;
-use super::resident;
 use super::script::Layout;
 use super::warden::{Plan, WorkerScript};
+use super::{form, resident};
 use crate::os::Credentials;
 use crate::os::opener::Opener;
 use crate::units::{self, Invalid, MIB, PeerAddress};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(30);
-/// PHP's default.
-const MAX_INPUT_VARS: usize = 1000;
+/// The master gives a whole start 60 s.
+const MAX_BOOT_TIMEOUT: Duration = Duration::from_secs(55);
 
 #[derive(Clone, Copy, Deserialize, PartialEq)]
 #[serde(rename_all = "lowercase")]
@@ -62,7 +62,7 @@ pub struct Written {
     #[serde(deserialize_with = "units::optional_size")]
     max_worker_memory: Option<usize>,
     boot_url: Option<String>,
-    #[serde(deserialize_with = "unless_zero")]
+    #[serde(deserialize_with = "units::optional_duration")]
     boot_timeout: Option<Duration>,
 
     binary: Option<PathBuf>,
@@ -197,14 +197,21 @@ impl Written {
         };
         let mut ini = ini_values("ini", &self.ini)?;
         ini.extend(ini_values("admin_ini", &self.admin_ini)?);
+        let limit = |name: &str, phps_default| ini.get(name).and_then(|text| text.parse().ok()).unwrap_or(phps_default);
+        let boot_timeout = self.boot_timeout.unwrap_or(BOOT_TIMEOUT);
+        let is_in_time = !boot_timeout.is_zero() && boot_timeout <= MAX_BOOT_TIMEOUT;
+        Invalid::unless(is_in_time, "boot_timeout", "must be more than zero, and at most 55s")?;
         Ok(Some(resident::Settings {
             script,
-            user: credentials.user,
+            forms: form::Rules {
+                max_input_vars: limit("max_input_vars", 1000),
+                max_file_uploads: limit("max_file_uploads", 20),
+                user: credentials.user,
+            },
             raw_body: self.raw_body,
             max_memory: self.max_worker_memory.filter(|&limit| limit > 0),
             boot_url: self.boot_url.as_ref().map(absolute).transpose()?,
-            boot_timeout: self.boot_timeout.unwrap_or(BOOT_TIMEOUT),
-            max_input_vars: ini.get("max_input_vars").and_then(|limit| limit.parse().ok()).unwrap_or(MAX_INPUT_VARS),
+            boot_timeout,
         }))
     }
 

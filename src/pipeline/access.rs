@@ -20,7 +20,7 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let needs_identity = rules.is_none_or(|rules| intake.open(rules, request));
     // As in nginx, a subrequest is not asked again whether it may pass.
     let allow = route.allow.as_ref().filter(|_| request.depth == 0);
-    if allow.is_some_and(|networks| !networks.iter().any(|network| network.contains(&request.client))) {
+    if allow.is_some_and(|networks| !request.comes_from(networks)) {
         return Err(Refusal::Forbidden);
     }
     // A redirect or a subrequest keeps the ids that have been made.

@@ -23,6 +23,7 @@ use hyper::HeaderMap;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT_ENCODING, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
+use ipnet::IpNet;
 use jiff::Timestamp;
 use uuid::Uuid;
 
@@ -34,7 +35,7 @@ pub use link::{Activity, Backlog, Link};
 pub use path::{encode_path, normalise_path};
 pub use refusal::Refusal;
 pub use reply::{Chunk, Part, Reply, ReplyBody};
-pub use temp_file::{FileReader, TempFile, allow_temp_files, off_worker};
+pub use temp_file::{DiskRoom, FileReader, TempFile, allow_temp_files, off_worker};
 
 /// The futures of a request that waits, and its tasks.
 const STATE: usize = 5 * crate::units::KIB;
@@ -192,6 +193,15 @@ impl Request {
     /// Whether `client` is more than the address of a proxy that is not trusted.
     pub fn is_client_known(&self) -> bool {
         self.is_proxied || !self.head.headers.contains_key(client::FORWARDED_FOR)
+    }
+
+    /// A proxy that is not trusted, in the gateway's own network, would let all its clients pass under its address.
+    pub fn comes_from(&self, networks: &[IpNet]) -> bool {
+        let is_local = match self.client {
+            IpAddr::V4(address) => address.is_private() || address.is_loopback(),
+            IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
+        };
+        networks.iter().any(|network| network.contains(&self.client)) && (self.is_client_known() || !is_local)
     }
 
     /// Whether the client used HTTPS. Of a chain of proxies, the first saw the client.

@@ -46,6 +46,8 @@ refusals! {
     InflatedTooLarge = 413, "inflated_too_large", "The body inflates to more than max_inflated.";
     TooManyEvents = 413, "too_many_events", "The batch holds more than max_events.";
     TooManyFields = 413, "too_many_fields", "The form holds more than 65,536 fields.";
+    FormTooLarge = 413, "form_too_large",
+        "The form has more fields than max_input_vars or more files than max_file_uploads, or a field holds binary data.";
     NestedTooDeep = 413, "nested_too_deep", "The JSON is nested deeper than max_depth.";
     RecordsTooLarge = 413, "records_too_large",
         "The records would be larger than max_records, or than records_allowance plus records_ratio times the request's inflated size.";

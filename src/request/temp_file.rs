@@ -22,6 +22,26 @@ pub fn allow_temp_files(bytes: usize) {
     ROOM.store(bytes as u64, Relaxed);
 }
 
+/// Bytes that count against `max_temp_files`. Dropping it gives them back.
+#[derive(Default)]
+pub struct DiskRoom(u64);
+
+impl DiskRoom {
+    pub fn grow(&mut self, bytes: u64) -> Result<(), Refusal> {
+        take_room(bytes).map(|()| self.0 += bytes)
+    }
+}
+
+impl Drop for DiskRoom {
+    fn drop(&mut self) {
+        ROOM.fetch_add(self.0, Relaxed);
+    }
+}
+
+fn take_room(bytes: u64) -> Result<(), Refusal> {
+    ROOM.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(bytes)).map(drop).map_err(|_| Refusal::TempFilesFull)
+}
+
 /// A nameless file in `TMPDIR`, created by the first append. Its I/O happens off the worker.
 #[derive(Clone, Default)]
 pub struct TempFile(Rc<Inner>);
@@ -39,7 +59,7 @@ impl TempFile {
 
     pub async fn append(&self, bytes: Bytes) -> Result<Range<u64>, Refusal> {
         let size = bytes.len() as u64;
-        ROOM.fetch_update(Relaxed, Relaxed, |room| room.checked_sub(size)).map_err(|_| Refusal::TempFilesFull)?;
+        take_room(size)?;
         let (start, file) = (self.0.length.replace(self.length() + size), self.0.file.get().cloned());
         let file = off_worker(move || {
             let file = file.map_or_else(|| tempfile::tempfile().map(Arc::new), Ok)?;

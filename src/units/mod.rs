@@ -29,6 +29,10 @@ pub fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, 
         .map_err(|_| D::Error::custom(EXPECTED))
 }
 
+pub fn optional_duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    duration(deserializer).map(Some)
+}
+
 /// Reads a number of bytes, or a size such as `"48MiB"`.
 pub fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
     usize::try_from(ByteSize::deserialize(deserializer)?.as_u64()).map_err(D::Error::custom)

@@ -5,6 +5,7 @@ mod names;
 use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub use names::is_source;
@@ -18,12 +19,14 @@ pub enum Links {
     Nothing,
     /// Files to send, as Laravel's `public/storage` does, but no scripts.
     Files,
+    /// Those of them that any user could read. Whoever may write in the root could otherwise link to the gateway's own.
+    PublicFiles,
     Anything,
 }
 
 impl Links {
-    pub fn new(follow_symlinks: Option<bool>) -> Self {
-        follow_symlinks.map_or(Self::Files, |follows| if follows { Self::Anything } else { Self::Nothing })
+    pub fn new(follow_symlinks: Option<bool>, default: Self) -> Self {
+        follow_symlinks.map_or(default, |follows| if follows { Self::Anything } else { Self::Nothing })
     }
 }
 
@@ -118,8 +121,9 @@ impl Root {
         let (judged, way) = match self.links {
             _ if real.starts_with(&self.path) => (own_steps.clone(), Way::Inside(own_steps)),
             Links::Files => (own_steps, Way::Outside(file_name)),
+            Links::PublicFiles if self.is_public(&real) => (own_steps, Way::Outside(file_name)),
             Links::Anything => (file_name.clone(), Way::Outside(file_name)),
-            Links::Nothing => {
+            Links::Nothing | Links::PublicFiles => {
                 self.report_link(name);
                 return Found::Barred;
             }
@@ -130,6 +134,12 @@ impl Root {
             Ok(target) if target.is_file() => Found::File(way),
             _ => Found::Absent,
         }
+    }
+
+    /// Whether others may enter the folders that `real` does not share with the root, and read it.
+    fn is_public(&self, real: &Path) -> bool {
+        let is_open = |step: fs::Metadata| step.mode() & if step.is_dir() { 0o001 } else { 0o004 } != 0;
+        real.ancestors().take_while(|step| !self.path.starts_with(step)).all(|step| step.metadata().is_ok_and(is_open))
     }
 
     fn report_link(&self, name: &[u8]) {

@@ -68,6 +68,18 @@ fn a_root_takes_the_whole_path_and_an_alias_what_follows_the_prefix() {
 }
 
 #[test]
+fn a_link_out_of_the_folder_leads_only_to_what_anyone_could_read() {
+    let gateway = with(Config::new(), &["prefix = '/'\nroot = 'www'"]).start_in(folder());
+    symlink("../media", gateway.path("www/media")).unwrap();
+    symlink("../secret.txt", gateway.path("www/link.txt")).unwrap();
+    assert_sends(&gateway, &[("/media/c.txt", "media/c.txt"), ("/link.txt", "secret.txt")]);
+    for (name, mode) in [("media", 0o750), ("secret.txt", 0o640)] {
+        fs::set_permissions(gateway.path(name), Permissions::from_mode(mode)).unwrap();
+    }
+    assert_status(&gateway, 404, &["/media/c.txt", "/link.txt"]);
+}
+
+#[test]
 fn ranges_and_validators_are_served() {
     let gateway = with(Config::new(), &["prefix = '/'\nroot = 'www'"]).start_in(folder());
     let part = gateway.send(&Request::get("/a.txt").header("Range", "bytes=4-"));
@@ -126,12 +138,13 @@ fn allow_keeps_other_clients_from_any_route() {
         "prefix = '/bare/'\nroot = 'www'\nallow = []",
     ];
     let forwarded = |target| Request::get(target).header("X-Forwarded-For", "10.1.2.3");
-    for (server, expected) in [("", [403, 200, 403, 403]), ("trusted_proxies = ['127.0.0.1']", [200, 403, 403, 200])] {
+    for (server, expected) in [("", [403; 4]), ("trusted_proxies = ['127.0.0.1']", [200, 403, 403, 200])] {
         let config = Config::new().server(server).beacon("allow = ['10.0.0.0/8']");
         let gateway = with(config, &routes).start_in(folder());
         let statuses =
             ["/a.txt", "/docs/", "/bare/b.txt", "/t.gif?a=1"].map(|target| gateway.send(&forwarded(target)).status);
         assert_eq!(statuses, expected, "{server}");
+        assert_eq!(gateway.get("/docs/").status, 200);
     }
 }
 

@@ -105,7 +105,7 @@ impl Static {
             mapping,
             index: settings.index,
             try_files: try_files.map_err(|message| Invalid::new("try_files", message))?,
-            links: Links::new(settings.follow_symlinks),
+            links: Links::new(settings.follow_symlinks, Links::PublicFiles),
             opener: route.disk.opener()?,
         })
     }

@@ -148,7 +148,23 @@ impl Supervisor {
                 self.warden.order(order).await;
             }
         }
+        if self.limits.resident.is_some() {
+            let _ = tokio::time::timeout(EXIT_GRACE, self.let_workers_exit()).await;
+        }
         self.warden.dismiss().await;
+    }
+
+    /// An app may have buffers to flush as its worker ends.
+    async fn let_workers_exit(&mut self) {
+        let roster = &self.pool.roster;
+        roster.state().processes.values().for_each(|process| process.control.hang_up());
+        while !roster.state().processes.is_empty() {
+            match self.warden.report().await {
+                Ok(Report::Exited(pid, _)) => drop(roster.state().remove(pid)),
+                Ok(_) => {}
+                Err(_) => return,
+            }
+        }
     }
 
     async fn replace_warden(&mut self) -> bool {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use hyper::header::CONTENT_LENGTH;
 use hyper::{Method, StatusCode};
-use tempfile::TempDir;
 
 use super::context::Head;
 use super::frame::{Frame, Kind};
 use super::turn::{Event, Fault, Turn};
+use crate::php::form::UploadFolder;
 use crate::php::output::Source;
 use crate::php::pool::Lease;
 use crate::php::{Pool, head};
@@ -24,7 +24,7 @@ pub struct Message {
     /// In place of `body`.
     pub file: Option<TempFile>,
     /// Deleted once the worker has finished with it.
-    pub uploads: Option<Arc<TempDir>>,
+    pub uploads: Option<Arc<UploadFolder>>,
 }
 
 pub struct Call {
@@ -39,7 +39,7 @@ pub struct Call {
 struct Work {
     lease: Lease,
     turn: Turn,
-    _uploads: Option<Arc<TempDir>>,
+    _uploads: Option<Arc<UploadFolder>>,
 }
 
 impl Call {

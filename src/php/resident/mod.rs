@@ -22,7 +22,7 @@ pub use pipes::{Pipes, Remote};
 use super::output::{Output, Source};
 use super::pool::Scaling;
 use super::script::Script;
-use super::{Pool, form};
+use super::{Pool, form, head};
 use crate::request::{Hold, Refusal, Reply, Request};
 use call::{Call, Message};
 use context::Context;
@@ -30,13 +30,11 @@ use context::Context;
 /// What a pool with a `worker` has beyond the others.
 pub struct Settings {
     pub script: PathBuf,
-    /// Who must be able to read uploads.
-    pub user: u32,
+    pub forms: form::Rules,
     pub raw_body: bool,
     pub max_memory: Option<usize>,
     pub boot_url: Option<hyper::Uri>,
     pub boot_timeout: Duration,
-    pub max_input_vars: usize,
 }
 
 impl Pool {
@@ -59,7 +57,8 @@ impl Pool {
             }
             reply.body = call.take_received()?;
             if call.has_more() {
-                return Ok(Some(Output::start(call, buffers, self.settings.written.max_reply_buffer)));
+                let max_file = head::reply_buffer(reply, self.settings.written.max_reply_buffer);
+                return Ok(Some(Output::start(call, buffers, max_file)));
             }
             tokio::task::spawn_local(call.wait_for_end());
             return Ok(None);
@@ -75,8 +74,8 @@ impl Pool {
         request: &Request,
         identity: &[(&str, &[u8])],
     ) -> Result<(Message, Hold), Refusal> {
-        let form = if settings.raw_body { None } else { Box::pin(form::parse(request, settings.user)).await? };
-        let mut context = Context::of(request, settings.max_input_vars);
+        let form = if settings.raw_body { None } else { Box::pin(form::parse(request, &settings.forms)).await? };
+        let mut context = Context::of(request, settings.forms.max_input_vars);
         context.parsed = form.is_some();
         let (body, file, tree, folder, mut memory) = match form {
             Some(form) => (Bytes::from(form.fields), None, form.uploads, form.folder, form.memory),

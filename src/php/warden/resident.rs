@@ -87,7 +87,7 @@ fn definition(name: &str, value: &str) -> String {
     let value = line.split_once('=').map_or("", |(_, value)| value.trim());
     let lead = match value.bytes().next() {
         Some(b'$') => "\"\"",
-        Some(b'~' | b'(' | b'!') => "0|",
+        Some(b'-' | b'~' | b'(' | b'!') => "0|",
         _ => "",
     };
     format!("{name}={lead}{value}")

@@ -4,7 +4,7 @@ use rand::prelude::*;
 use serde_json::Value;
 
 use super::site;
-use crate::harness::{Form, Request, Site, percent};
+use crate::harness::{Config, Form, Request, Site, percent};
 
 const NAME_PARTS: &[&str] = &[
     "a",
@@ -78,4 +78,49 @@ fn seeded_forms_give_the_arrays_that_php_gives() {
         let [ours, phps]: [Value; 2] = [&mut ours, &mut phps].map(|connection| connection.send(&request).json());
         assert_eq!(ours, phps, "{}", request.body().escape_ascii());
     }
+}
+
+#[test]
+#[ignore = "needs php-cli and php-cgi"]
+fn odd_multipart_bodies_give_the_arrays_that_php_gives() {
+    let (resident, classic) = (site().start(), Site::with_workers(1).script("form.php", CLASSIC).start());
+    let part =
+        |about: &str, content: &str| format!("--=_1\r\ncontent-disposition: form-data; {about}\r\n\r\n{content}\r\n");
+    let (field, long) = (part("name=a", "1"), "-\r\n-".repeat(200_000));
+    for body in [
+        format!("{field}--=_1--"),
+        format!("{}\r\n{field}--=_1--\r\nafter", "preamble".repeat(50_000)),
+        format!("{field}{}--=_1--\n", part("name='f'; filename=\"C:\\in\\a \\\"b\\\".txt\"", "x"))
+            .replace("\r\n", "\n"),
+        format!("{}{}--=_1--", part("filename=\"a;name=b\";\r\n name=\"f\"", &long), part("name=b", &long)),
+        format!("{}{}--=_1--", part("name=MAX_FILE_SIZE", "3"), part("name=f; filename=a", "1234")),
+        format!("{field}{}", part("name=f; filename=a", "cut off")),
+        long.clone(),
+    ] {
+        let request = Request::post("/form.php", &body).header("Content-Type", "multipart/form-data; boundary==_1");
+        assert!(resident.send(&request).json() == classic.send(&request).json(), "{body:.300}");
+    }
+    let latin_1 = b"--x\nContent-Disposition: form-data; name=f; filename=\"caf\xe9\"\n\nab\n--x--";
+    let seen =
+        resident.send(&Request::post("/", latin_1).header("Content-Type", "multipart/form-data; boundary=x")).json();
+    assert_eq!((&seen["uploads"]["f"]["name"], &seen["uploads"]["f"]["size"]), (&"caf\u{fffd}".into(), &2.into()));
+}
+
+#[test]
+#[ignore = "needs php-cli"]
+fn a_form_may_reach_its_limits_but_not_pass_them() {
+    let config = Config::new().server("max_temp_files = '1MiB'");
+    let gateway = site().on(config).pool("ini = { max_input_vars = 3, max_file_uploads = 2 }").start();
+    let encoded =
+        |body: String| Request::post("/pid.php", body).header("Content-Type", "application/x-www-form-urlencoded");
+    let files = |count, size| {
+        (0..count).fold(Form::default(), |form, _| form.file("f[]", "a", &vec![0; size])).post("/pid.php")
+    };
+    let worker = gateway.send(&encoded("a[]=1&".repeat(3))).pid();
+    assert_eq!(gateway.send(&files(2, 1)).pid(), worker);
+    gateway.send(&encoded("a[]=1&".repeat(4))).assert_refused(413, "max_input_vars");
+    gateway.send(&files(3, 1)).assert_refused(413, "max_file_uploads");
+    gateway.send(&encoded(format!("a={}", "\u{1}".repeat(900_000)))).assert_refused(413, "binary data");
+    gateway.send(&files(1, 600_000)).assert_refused(503, "max_temp_files");
+    assert_eq!(gateway.send(&files(1, 400_000)).pid(), worker);
 }

@@ -10,7 +10,7 @@ use crate::harness::{Request, Signal, Site, has_ended, wait_until};
 #[test]
 #[ignore = "needs php-cli"]
 fn a_worker_has_the_pools_environment_and_ini_values() {
-    let ini = r#"ini = { user_agent = 'a "b"; $c', error_reporting = '(E_ERROR | E_PARSE)' }"#;
+    let ini = r#"ini = { user_agent = 'a "b"; $c', error_reporting = '-1 & (E_ERROR | E_PARSE)' }"#;
     let gateway = site().pool(ini).pool("admin_ini = { disable_functions = 'link' }\nenv = { SHOP = 'one' }").start();
     let seen = gateway.get("/settings").json();
     assert_eq!((&seen["env"]["SHOP"], &seen["env"]["PATH"]), (&json!("one"), &json!(null)));
@@ -100,6 +100,7 @@ fn a_stop_waits_for_the_work_that_follows_a_reply() {
     gateway.open_gate("working");
     assert!(gateway.wait().success());
     assert_eq!((gateway.mark("done"), has_ended(worker)), (Some(worker), true));
+    assert_eq!(gateway.mark("exited"), Some(worker));
 }
 
 #[test]
