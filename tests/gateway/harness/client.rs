@@ -80,8 +80,8 @@ impl Request {
             return body.into();
         }
         // The first chunk is one byte, so that even gzip's two magic bytes are split.
-        let (first, rest) = body.split_at(1);
-        let chunks = [first].into_iter().chain(rest.chunks(4096)).chain([&[][..]]);
+        let (first, rest) = body.split_at(body.len().min(1));
+        let chunks = first.chunks(1).chain(rest.chunks(4096)).chain([&[][..]]);
         chunks.flat_map(|chunk| [format!("{:x}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat()).collect()
     }
 

@@ -11,7 +11,7 @@ require __DIR__ . '/../worker/Worker.php';
 function uploads(array $tree): array
 {
     $upload = fn (array $node) => isset($node['name'])
-        ? new Symfony\File\UploadedFile($node['tmpName'], $node['name'], $node['mime'], $node['error'], test: true)
+        ? new Illuminate\Http\UploadedFile($node['tmpName'], $node['name'], $node['mime'], $node['error'], test: true)
         : uploads($node);
     return array_map($upload, $tree);
 }
