@@ -15,7 +15,10 @@ WORKER = 'worker = "@DIR@/php/laravel/worker.php"\nini = { "opcache.enable_cli" 
 SETUP = Setup(
     "php",
     gateway={'"@DIR@/www"': f'"{ROOT}"\n{WORKER}'},
-    peer={"root @DIR@/www;": f"root {ROOT};", "location = /empty.gif": "location / { rewrite ^ /index.php; }\nlocation = /empty.gif"},
+    peer={
+        "root @DIR@/www;": f"root {ROOT};",
+        "location = /empty.gif": "location / { rewrite ^ /index.php; }\nlocation = /empty.gif",
+    },
 )
 
 
