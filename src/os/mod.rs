@@ -7,6 +7,7 @@ mod lines;
 pub mod opener;
 mod scheduling;
 mod subprocess;
+pub mod tls;
 mod unread;
 
 pub use backoff::Backoff;

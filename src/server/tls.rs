@@ -38,12 +38,8 @@ impl Settings {
             format!("{} holds no PEM certificate", certificate.display()),
         )?;
         let key = PrivateKeyDer::from_pem_file(&key).map_err(|error| unreadable("key", &key, error))?;
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but aws-lc would be a second OpenSSL to build"
-        )]
-        let provider = Arc::new(ring::default_provider());
-        let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions();
+        let config =
+            ServerConfig::builder_with_provider(crate::os::tls::provider()).with_safe_default_protocol_versions();
         let config = config.expect("ring has both versions").with_no_client_auth().with_single_cert(chain, key);
         let mut config =
             config.map_err(|error| Invalid::new("key", format!("does not go with the certificate: {error}")))?;
