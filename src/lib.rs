@@ -23,6 +23,7 @@ mod variables;
 mod beacon;
 mod enrich;
 mod php;
+mod proxy;
 mod sink;
 
 mod journal;

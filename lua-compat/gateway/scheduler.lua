@@ -85,13 +85,17 @@ function scheduler.kill(task, thread)
     end
 end
 
+-- The handler has ended. A failure that it never saw must not pass for a success.
+local function note_unwaited(task)
+    if not task.threads then return end
+    for _, record in pairs(task.threads) do
+        if record.results and not record.results[1] then native.note_unwaited(tostring(record.results[2])) end
+    end
+end
+
 local function conclude(task)
     if task.alive > 0 then return WAIT end
-    if task.threads then
-        for _, record in pairs(task.threads) do
-            if record.results and not record.results[1] then return FAILED, "a light thread failed unwaited" end
-        end
-    end
+    note_unwaited(task)
     return DONE
 end
 
@@ -124,6 +128,7 @@ local function drive(task, thread, value)
             task.waits[argument or 0] = thread
             if kind ~= WAIT then return kind end
         elseif kind ~= PARK then
+            note_unwaited(task)
             return kind, argument
         end
         thread, value = following or task.ready and remove(task.ready, 1), nil

@@ -28,18 +28,33 @@ for name in ([[host user-agent referer content-type content-length range authori
     SINGLE[name] = true
 end
 
--- The usual spelling of a name. The one that was sent is not kept.
+-- How scripts have spelled the names that they set, by the name in lower case, and the spellings themselves.
+local spellings, is_noted, noted = {}, {}, 0
+local MAX_NOTED = 1000
+
+local function note_spelling(name)
+    if noted == MAX_NOTED then spellings, is_noted, noted = {}, {}, 0 end
+    local spelled = name:gsub("_", "-")
+    spellings[spelled:lower()], is_noted[name], noted = spelled, true, noted + 1
+end
+
 function headers.capitalise(name)
     return (name:gsub("%f[%w]%l", string.upper))
 end
 
+-- A name from a raw listing. One that no client has spelled is as a script did, or else as usual.
+function headers.spell(name)
+    if name:byte() ~= 58 then return name end
+    return spellings[name:sub(2)] or headers.capitalise(name:sub(2))
+end
+
 function headers.all(side, limit, is_raw)
-    local count, fields = check(native.get_headers(nil, nil, side)) / 2, {}
+    local count, fields = check(native.get_headers(nil, nil, side, is_raw and 1 or 0)) / 2, {}
     limit = limit or 100
     local is_cut = limit > 0 and count > limit
     for index = 1, is_cut and limit or count do
         local name = text(2 * index - 1)
-        args.add(fields, is_raw and headers.capitalise(name) or name, text(2 * index))
+        args.add(fields, is_raw and headers.spell(name) or name, text(2 * index))
     end
     if not is_raw then setmetatable(fields, ANY_SPELLING) end
     if is_cut then return fields, "truncated" end
@@ -48,6 +63,7 @@ end
 
 -- An empty value counts as none.
 local function set(side, name, value, adds)
+    if not is_noted[name] then note_spelling(name) end
     if type(value) ~= "table" and not adds then
         value = value ~= nil and tostring(value) or ""
         check(set_header(name, value, side, value == "" and REMOVE or REPLACE))

@@ -94,8 +94,8 @@ function req.clear_header(name) headers.set_in_request(tostring(name)) end
 function req.raw_header(without_request_line)
     local lines = { without_request_line and "" or variable "request" .. "\r\n" }
     need(REQUEST)
-    for index = 1, check(native.get_headers()), 2 do
-        lines[#lines + 1] = headers.capitalise(text(index)) .. ": " .. text(index + 1) .. "\r\n"
+    for index = 1, check(native.get_headers(nil, nil, 0, 1)), 2 do
+        lines[#lines + 1] = headers.spell(text(index)) .. ": " .. text(index + 1) .. "\r\n"
     end
     return table.concat(lines) .. "\r\n"
 end

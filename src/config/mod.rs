@@ -19,7 +19,7 @@ use crate::enrich::{self, Enricher};
 use crate::intake::{self, SourceSettings};
 use crate::os::Credentials;
 use crate::os::opener::Opener;
-use crate::pipeline::{Route, RouteSettings, Router, Site};
+use crate::pipeline::{Route, RouteSettings, Router, Shared, Site, SiteSettings, Sites};
 use crate::record::Topic;
 use crate::request::Proxies;
 use crate::units::Invalid;
@@ -51,6 +51,7 @@ struct Tables {
     source: BTreeMap<String, SourceSettings>,
     journal: journal::Settings,
     lua: lua::Settings,
+    site: BTreeMap<String, SiteSettings>,
     route: Vec<RouteSettings>,
     php: BTreeMap<String, php::Settings>,
     sink: BTreeMap<String, sinks::Head>,
@@ -80,6 +81,7 @@ impl Config {
             source: apps,
             mut journal,
             lua,
+            site,
             route,
             php,
             sink,
@@ -121,9 +123,13 @@ impl Config {
         let mut program = lua::Program::new(lua, &folder).map_err(|invalid| invalid.under("lua"))?;
         let keys: Vec<_> = (0..route.len()).map(|index| format!("route[{index}]")).collect();
         let disk = Disk::new(&folder, &credentials);
-        let build = |(route, key): (RouteSettings, &String)| {
-            route.build(key, &pools, &sources, &disk, &mut program).map_err(|e| e.under(key))
-        };
+        let listeners: Vec<_> =
+            server.listen.iter().chain(server.tls.iter().flat_map(|tls| &tls.listen)).copied().collect();
+        let sites = Sites::new(site, &listeners)?;
+        let shared = Shared { pools: &pools, sources: &sources, sites: &sites, disk: &disk };
+        route.iter().for_each(|route| route.declare_variables(&mut program));
+        let build =
+            |(route, key): (RouteSettings, &String)| route.build(key, &shared, &mut program).map_err(|e| e.under(key));
         let routes: Vec<Route> = route.into_iter().zip(&keys).map(build).collect::<Result<_, _>>()?;
         for (index, (route, key)) in routes.iter().zip(&keys).enumerate() {
             if let Some(clash) =
@@ -131,7 +137,6 @@ impl Config {
             {
                 return Err(Invalid::new(key, clash));
             }
-            route.check_variables(&program).map_err(|invalid| invalid.under(key))?;
         }
         program.check_modules()?;
         let sinks = sinks::read(sink, &folder, &routes, &program.settings.topics)?;
@@ -141,13 +146,15 @@ impl Config {
             kafka_sinks.first().map(|_| program.settings.topics.iter().filter(in_kafka).cloned().collect());
 
         let site = Site {
-            router: Router::new(routes),
+            router: Router::new(routes, sites),
             identity,
             privacy: privacy.resolve().map_err(|invalid| invalid.under("privacy"))?,
             enricher: Enricher::open(&enrich, &folder).map_err(|invalid| invalid.under("enrich"))?,
             proxies: Proxies { trusted: server.trusted_proxies.clone(), header: server.client_address_header.clone() },
             send_timeout: server.send_timeout,
             body_timeout: server.body_timeout,
+            underscores_in_headers: server.underscores_in_headers,
+            script_failures: None,
             program,
         };
         let (pools, opener) = (pools.into_values().collect(), disk.into_opener());

@@ -1,6 +1,5 @@
 //! nginx's `X-Accel-*` headers, with which an app says how its reply is to be made.
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use hyper::header::{self, HeaderName};
 use hyper::{HeaderMap, Method};
@@ -64,8 +63,7 @@ fn redirect(request: &mut Request, target: &[u8]) -> Result<(), Refusal> {
         request.head.method = Method::GET;
     }
     // The app has had the body, which may be more than the next route takes.
-    request.body.replace(Bytes::new());
-    request.head.headers.remove(header::CONTENT_LENGTH);
+    request.drop_body();
     Ok(())
 }
 

@@ -1,13 +1,14 @@
-//! Replies that are the same for every request: `content = "gif"`, `"return"`, and `"lua"` when no handler answers.
+//! Replies that the config spells out: `content = "gif"`, `"return"`, and `"lua"` when no handler answers.
 
 use bytes::Bytes;
 use hyper::StatusCode;
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 use serde::Deserialize;
 
-use super::{NoKeys, Surroundings};
-use crate::request::{Refusal, Reply};
+use super::{NoKeys, Surroundings, Visit};
+use crate::request::Refusal;
 use crate::units::Invalid;
+use crate::variables::{Escape, Template};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,6 +22,7 @@ pub enum Fixed {
     Gif,
     NotFound,
     Text(StatusCode, Bytes),
+    Template(StatusCode, Template),
 }
 
 impl Fixed {
@@ -33,24 +35,37 @@ impl Fixed {
             .map(|()| Self::NotFound)
     }
 
-    pub fn text(Settings { status, body }: Settings) -> Result<Self, Invalid> {
+    pub fn text(Settings { status, body }: Settings, route: &Surroundings) -> Result<Self, Invalid> {
         let status =
             StatusCode::from_u16(status.unwrap_or(200)).ok().filter(|code| (200..600).contains(&code.as_u16()));
         let status = status.ok_or_else(|| Invalid::new("status", "must be from 200 to 599"))?;
+        let template = Template::lenient(&body, if route.is_html { Escape::Html } else { Escape::None }, route.known);
+        if !template.is_fixed() {
+            return Ok(Self::Template(status, template));
+        }
         // Leaked, so that workers share it without counting references.
         Ok(Self::Text(status, Bytes::from_static(body.leak().as_bytes())))
     }
 
-    pub fn respond(&self, reply: &mut Reply) -> Result<(), Refusal> {
-        match self {
-            Self::Gif => reply.set_gif(),
-            Self::NotFound => return Err(Refusal::NotFound),
-            Self::Text(status, body) => {
-                (reply.status, reply.body) = (*status, body.clone());
-                if !body.is_empty() {
-                    reply.set(CONTENT_TYPE, "text/plain; charset=utf-8");
-                }
+    pub fn templates(&self) -> Vec<&Template> {
+        if let Self::Template(_, template) = self { vec![template] } else { Vec::new() }
+    }
+
+    pub fn respond(&self, visit: Visit) -> Result<(), Refusal> {
+        let (status, body) = match self {
+            Self::Gif => {
+                visit.reply.set_gif();
+                return Ok(());
             }
+            Self::NotFound => return Err(Refusal::NotFound),
+            Self::Text(status, body) => (*status, body.clone()),
+            Self::Template(status, template) => (*status, template.render(&visit.view(), b"").into()),
+        };
+        let reply = visit.reply;
+        (reply.status, reply.is_status_page, reply.body) = (status, body.is_empty(), body);
+        if !reply.body.is_empty() {
+            let plain = HeaderValue::from_static("text/plain; charset=utf-8");
+            reply.headers.insert(CONTENT_TYPE, visit.default_type.cloned().unwrap_or(plain));
         }
         Ok(())
     }

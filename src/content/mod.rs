@@ -4,7 +4,9 @@ mod accel;
 mod beacon;
 mod files;
 mod fixed;
+mod jump;
 mod php;
+mod proxy;
 mod redirect;
 mod tracker;
 
@@ -12,16 +14,18 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use futures_util::stream::LocalBoxStream;
+use hyper::header::HeaderValue;
 use serde::Deserialize;
 
 pub use files::site::Disk;
+pub use jump::Jump;
 
 use crate::beacon::identity::{Identity, Mode};
 use crate::intake::{Intake, Rules, Source};
 use crate::php::Pool;
-use crate::request::{Refusal, Reply, Request};
+use crate::request::{BodyLimits, Refusal, Reply, Request};
 use crate::units::{self, Invalid, MIB};
-use crate::variables::{Template, Values};
+use crate::variables::{Known, Template, Values, View};
 
 /// A route's `content`.
 #[derive(Clone, Copy, Deserialize)]
@@ -31,6 +35,7 @@ pub enum Kind {
     Gif,
     Lua,
     Php,
+    Proxy,
     Redirect,
     Return,
     Static,
@@ -41,6 +46,7 @@ pub enum Content {
     Beacon(beacon::Beacon),
     Fixed(fixed::Fixed),
     Php(php::Php),
+    Proxy(proxy::Proxy),
     Redirect(redirect::Redirect),
     Static(files::site::Static),
     Tracker,
@@ -49,7 +55,12 @@ pub enum Content {
 /// What a content may need to know of its route, and of the rest of the config.
 pub struct Surroundings<'a> {
     pub prefix: Option<&'a [u8]>,
+    /// Its `path`, if it has just one.
+    pub only_path: Option<&'a [u8]>,
     pub has_handlers: bool,
+    pub known: Known<'a>,
+    /// Its `headers` or its `default_type` make its replies web pages.
+    pub is_html: bool,
     pub pools: &'a BTreeMap<String, &'static Pool>,
     pub sources: &'a BTreeMap<String, &'static Source>,
     pub disk: &'a Disk,
@@ -72,6 +83,8 @@ pub enum BodyHandling {
     InMemory,
     /// Past this size it goes to a temporary file.
     Spooled(usize),
+    /// Nothing, unless it is short: the content reads it as it comes.
+    Streamed,
 }
 
 impl Defaults {
@@ -85,7 +98,17 @@ pub struct Visit<'a> {
     pub reply: &'a mut Reply,
     pub identity: &'a Identity,
     pub intake: &'a Intake,
-    pub values: &'a Values,
+    pub values: &'a mut Values,
+    pub body_limits: BodyLimits,
+    pub default_type: Option<&'static HeaderValue>,
+    /// A script or a template of the route may read variables.
+    pub is_scripted: bool,
+}
+
+impl Visit<'_> {
+    fn view(&self) -> View<'_> {
+        View::new(self.request, self.reply, self.identity, self.values)
+    }
 }
 
 /// The parts of a body that were not there yet when its head was, each with whether it is the last.
@@ -122,8 +145,9 @@ impl Content {
             Kind::Gif => (Self::Fixed(fixed::Fixed::gif(units::read(keys)?)), Defaults::PLAIN),
             Kind::Lua => (Self::Fixed(fixed::Fixed::lua(units::read(keys)?, route)?), Defaults::PLAIN),
             Kind::Php => (Self::Php(php::Php::new(units::read(keys)?, route)?), php::DEFAULTS),
+            Kind::Proxy => (Self::Proxy(proxy::Proxy::new(units::read(keys)?, route)?), proxy::DEFAULTS),
             Kind::Redirect => (Self::Redirect(redirect::Redirect::new(units::read(keys)?, route)?), redirect::DEFAULTS),
-            Kind::Return => (Self::Fixed(fixed::Fixed::text(units::read(keys)?)?), Defaults::PLAIN),
+            Kind::Return => (Self::Fixed(fixed::Fixed::text(units::read(keys)?, route)?), Defaults::PLAIN),
             Kind::Static => (Self::Static(files::site::Static::new(units::read(keys)?, route)?), Defaults::PLAIN),
             Kind::Tracker => (units::read(keys).map(|NoKeys {}| Self::Tracker)?, tracker::DEFAULTS),
         })
@@ -140,19 +164,24 @@ impl Content {
 
     /// The templates among its settings, each with its key.
     pub fn templates(&self) -> Vec<(&'static str, &Template)> {
-        match self {
-            Self::Static(files) => files.templates().into_iter().map(|template| ("try_files", template)).collect(),
-            _ => Vec::new(),
-        }
+        let (key, templates) = match self {
+            Self::Fixed(fixed) => ("body", fixed.templates()),
+            Self::Php(php) => ("pool", php.templates()),
+            Self::Proxy(proxy) => ("proxy_headers", proxy.templates()),
+            Self::Static(files) => ("try_files", files.templates()),
+            _ => return Vec::new(),
+        };
+        templates.into_iter().map(|template| (key, template)).collect()
     }
 
     /// Fills in the reply as far as it is known.
     pub async fn respond(&'static self, visit: Visit<'_>) -> Result<Answer, Refusal> {
         match self {
             Self::Beacon(beacon) => beacon.respond(visit)?,
-            Self::Fixed(fixed) => fixed.respond(visit.reply)?,
+            Self::Fixed(fixed) => fixed.respond(visit)?,
             // Boxed, like all that a pixel never waits for, so that its future stays small.
             Self::Php(php) => return Box::pin(php.respond(visit)).await,
+            Self::Proxy(proxy) => return Box::pin(proxy.respond(visit)).await,
             Self::Redirect(redirect) => redirect.respond(visit)?,
             Self::Static(files) => return Box::pin(files.respond(visit)).await,
             Self::Tracker => tracker::respond(visit),

@@ -34,6 +34,12 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// For the requests whose scripts have failed on routes that have no topic.
+    pub fn of_failures(topic: &Topic) -> Self {
+        let (accepted, rejected) = (topic.clone(), topic.clone());
+        Self { accepted, rejected, names_rejected: true, listed: Vec::new(), format: None, takes_events: true }
+    }
+
     /// The topic and the rejected topic of a source's records.
     pub fn topics<'a>(&'a self, source: Option<&'a Source>) -> (&'a Topic, &'a Topic) {
         match source.and_then(|source| source.topics.as_ref()) {
@@ -52,6 +58,10 @@ pub struct Ending<'a> {
     pub treatment: Treatment,
     pub refusal: Option<Refusal>,
     pub script_error: Option<&'a str>,
+    /// A script has failed, and the reply does not say so.
+    pub has_hidden_failure: bool,
+    /// The body is for PHP or an upstream, and may hold a password.
+    pub is_for_app: bool,
     pub may_wait: bool,
 }
 
@@ -81,6 +91,11 @@ impl Intake {
         match verdict(Case { state: self.state, consent, takes_events, refusal: *refusal, has_failed_script }) {
             Verdict::OptedOut => return only_outbox(self).inspect(|()| store.opted_out.add(1)),
             Verdict::Nothing => return only_outbox(self),
+            Verdict::Input if self.call.is_none() => {
+                self.describe_request(recording, ending);
+                self.batch.events.retain(|event| event.rejection.is_some());
+                self.record_limit = usize::MAX;
+            }
             Verdict::Events | Verdict::Input if self.batch.events.is_empty() => return only_outbox(self),
             Verdict::Events => self.take_in_edits(view),
             Verdict::Input => {
@@ -135,6 +150,11 @@ impl Intake {
         // A line in a `format` has no `params`, so none can keep it from being written.
         let query = if recording.format.is_some() { b"" } else { request.query() };
         self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..beacon::params_only(query) };
+        if let Some(error) = ending.script_error.filter(|_| ending.has_hidden_failure) {
+            // The script may have been about to send an event.
+            let body = Some(&request.body.bytes()[..]).filter(|body| !body.is_empty() && !ending.is_for_app);
+            self.batch.events.push(Rejection::new(Fault::ScriptError, error, body.unwrap_or(request.query())).into());
+        }
         // A query is too short for its hashes to need a bound.
         let _ = treatment.redact(&mut self.batch, usize::MAX);
         if let Some(enrichment) = treatment.enrichment(request.client, request.header(USER_AGENT), identity.consent) {

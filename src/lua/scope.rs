@@ -1,7 +1,7 @@
 //! What a script can see and change of its request.
 
 use bytes::Bytes;
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_TYPE, HeaderValue};
 
 use super::runtime::Task;
 use crate::beacon::Redaction;
@@ -24,6 +24,7 @@ pub struct Scope<'a> {
     pub context: &'a mut Context,
     /// Body bytes that have been sent.
     pub streamed: u64,
+    pub default_type: Option<&'static HeaderValue>,
     /// The topics that the route lists.
     pub topics: &'static [Topic],
     pub redaction: &'static Redaction,
@@ -37,7 +38,8 @@ impl Scope<'_> {
             || self.reply.has_bodiless_status()
             || self.reply.headers.contains_key(CONTENT_TYPE))
         {
-            self.reply.set(CONTENT_TYPE, "text/plain");
+            let plain = HeaderValue::from_static("text/plain");
+            self.reply.headers.insert(CONTENT_TYPE, self.default_type.cloned().unwrap_or(plain));
         }
     }
 
@@ -83,12 +85,19 @@ pub struct Context {
     pub chunk: (Bytes, bool),
     /// A handler has begun the reply, so no later one may.
     pub has_output: bool,
+    /// The error of a light thread that nobody waited for.
+    pub(super) unwaited_error: Option<String>,
 }
 
 impl Context {
-    /// The first line of the first error that a handler ended in.
+    /// The first line of the first error that a handler or one of its threads ended in.
     pub fn error(&self) -> Option<&str> {
-        self.task.as_ref()?.error.as_deref()
+        self.task.as_ref()?.error.as_deref().or(self.unwaited_error.as_deref())
+    }
+
+    /// Lets another handler make the reply.
+    pub fn forget_output(&mut self) {
+        (self.output, self.output_ends, self.has_output, self.has_chosen_type) = Default::default();
     }
 
     /// The memory that it takes.

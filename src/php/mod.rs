@@ -22,6 +22,7 @@ mod status;
 mod variables;
 pub mod warden;
 
+use std::collections::BTreeMap;
 use std::os::unix::ffi::OsStrExt;
 use std::rc::Rc;
 use std::time::Duration;
@@ -70,6 +71,10 @@ impl Pool {
         &self.settings.opener
     }
 
+    pub fn fastcgi_params(&self) -> &BTreeMap<String, String> {
+        &self.settings.written.fastcgi_params
+    }
+
     /// What the request's path names. `None` is one of the pool's own pages, with which `reply` is then filled in.
     pub fn resolve(&self, request: &Request, reply: &mut Reply) -> Result<Option<Target>, Refusal> {
         Ok(match (status::page_asked_for(&self.settings, request)?, &self.settings.backend) {
@@ -88,22 +93,22 @@ impl Pool {
         })
     }
 
-    /// Fills in the reply as far as it is known, and returns the rest. `identity` holds more variables for the script.
+    /// Fills in the reply as far as it is known, and returns the rest. `extra` holds more variables for the script.
     /// Only what this calls knows which protocol a worker speaks.
     pub async fn run(
         &'static self,
         script: &Script,
         request: &Request,
-        identity: &[(&str, &[u8])],
+        extra: &[(&str, &[u8])],
         reply: &mut Reply,
     ) -> Result<Option<Output>, Refusal> {
         if let Backend::Own(processes) = &self.settings.backend
             && let Some(resident) = &processes.resident
         {
-            return Box::pin(self.run_resident((resident, &processes.scaling), script, request, identity, reply)).await;
+            return Box::pin(self.run_resident((resident, &processes.scaling), script, request, extra, reply)).await;
         }
         let buffers = &request.link.account.buffers;
-        let mut call = self.call(request, script, identity, buffers).await?;
+        let mut call = self.call(request, script, extra, buffers).await?;
         call.read_head(reply).await?;
         reply.body = call.take_received()?;
         if call.has_more() {
@@ -120,13 +125,13 @@ impl Pool {
         &'static self,
         request: &Request,
         script: &Script,
-        identity: &[(&str, &[u8])],
+        extra: &[(&str, &[u8])],
         buffers: &Rc<Buffers>,
     ) -> Result<Call, Refusal> {
         let id = RequestId::random();
         // A kept connection would pin one of php-fpm's workers for good.
         let mut opening = fastcgi::Opening::new(id, matches!(self.settings.backend, Backend::Own(_)));
-        variables::write(&mut opening, &self.settings, request, script, identity);
+        variables::write(&mut opening, request, script, extra);
         let mut opening = opening.finish().ok_or(Refusal::HeadTooLarge)?;
         if request.body.file().is_none() {
             fastcgi::append_body(&mut opening, id, request.body.bytes(), true);

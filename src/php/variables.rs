@@ -6,15 +6,14 @@ use hyper::header::{self, HeaderName};
 
 use super::fastcgi::Opening;
 use super::script::Script;
-use super::settings::Settings;
 use crate::request::{Request, authorization};
 use crate::webroot;
 
 /// WordPress offers clean permalinks only on a server whose name it finds here.
 const SOFTWARE: &str = concat!("beacongate/", env!("CARGO_PKG_VERSION"), " (like nginx)");
 
-/// `extra` is what the pipeline knows: the visitor's and the session's ids.
-pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: &Script, extra: &[(&str, &[u8])]) {
+/// `extra` is what the pipeline knows: the ids, and `fastcgi_params` filled in.
+pub fn write(out: &mut Opening, request: &Request, script: &Script, extra: &[(&str, &[u8])]) {
     let (head, mut digits) = (&request.head, itoa::Buffer::new());
     out.param("SCRIPT_FILENAME", webroot::below(&script.root, &script.name).as_os_str().as_bytes());
     out.param("SCRIPT_NAME", &script.name);
@@ -53,8 +52,7 @@ pub fn write(out: &mut Opening, settings: &Settings, request: &Request, script: 
     if let Some(authority) = head.uri.authority() {
         out.param("HTTP_HOST", authority.as_str().rsplit('@').next().unwrap_or_default());
     }
-    extra.iter().filter(|(_, value)| !value.is_empty()).for_each(|(name, value)| out.param(name, value));
-    settings.written.fastcgi_params.iter().for_each(|(name, value)| out.param(name, value));
+    extra.iter().for_each(|(name, value)| out.param(name, value));
 }
 
 fn write_headers(out: &mut Opening, request: &Request) {

@@ -10,17 +10,22 @@ use crate::beacon::identity::{Id, Identity, Mode};
 use crate::beacon::privacy::Consent;
 use crate::content::BodyHandling;
 use crate::intake::State;
-use crate::request::{BodyLimits, Edit, Refusal, Request};
+use crate::request::{Edit, Refusal, Request};
+
+/// A shorter body is read first, so that it can be sent twice.
+const STREAMED_FROM: u64 = 16 * 1024;
 
 /// Reads all that the client sent. It comes before any script, so that none can end a request's events unrecorded by
 /// mistake.
 pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     let (route, Exchange { worker, request, identity, intake, .. }) = (exchange.route(), exchange);
     let rules = route.content.rules();
+    if route.shows_headers && !request.has_vetted_headers {
+        request.drop_odd_headers(worker.site.underscores_in_headers);
+    }
     let needs_identity = rules.is_none_or(|rules| intake.open(rules, request));
     // As in nginx, a subrequest is not asked again whether it may pass.
-    let allow = route.allow.as_ref().filter(|_| request.depth == 0);
-    if allow.is_some_and(|networks| !request.comes_from(networks)) {
+    if request.depth == 0 && !route.clients.admits(request) {
         return Err(Refusal::Forbidden);
     }
     // A redirect or a subrequest keeps the ids that have been made.
@@ -38,13 +43,12 @@ pub async fn admit(exchange: &mut Exchange) -> Result<(), Refusal> {
     if checks_origin && !worker.site.privacy.allows_origin(&request.head.headers) {
         return Err(Refusal::OriginNotAllowed);
     }
-    if request.body.is_unread() || request.body.length() > 0 {
-        let in_memory = match route.body {
-            BodyHandling::InMemory => usize::MAX,
-            BodyHandling::Spooled(in_memory) => in_memory,
-        };
-        let limits = BodyLimits { max_body: route.max_body, in_memory, timeout: worker.site.body_timeout };
-        Box::pin(request.read_body(limits)).await?;
+    let limits = route.body_limits(worker.site.body_timeout);
+    match (route.body, request.body.announced_length()) {
+        (BodyHandling::Streamed, Some(length)) if length > limits.max_body as u64 => return Err(Refusal::BodyTooLarge),
+        (BodyHandling::Streamed, None | Some(STREAMED_FROM..)) => {}
+        _ if request.body.is_unread() || request.body.length() > 0 => Box::pin(request.read_body(limits)).await?,
+        _ => {}
     }
     match rules.map(|rules| intake.take_over(rules, request, identity)) {
         Some(Some(taken)) => taken?,

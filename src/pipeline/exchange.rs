@@ -1,11 +1,13 @@
 //! One request, with all that the phases have made of it.
 
+use hyper::StatusCode;
+
 use super::outlet::Outlet;
 use super::route::Route;
 use super::worker::Worker;
 use crate::beacon::identity::Identity;
 use crate::intake::{Intake, State};
-use crate::lua::{Context, Handler, Scope, Step};
+use crate::lua::{Context, Handler, Phase, Scope, Step};
 use crate::request::{Refusal, Reply, Request};
 use crate::variables::Values;
 
@@ -36,6 +38,14 @@ pub enum Stage {
     Logged,
 }
 
+/// The request is on its way to an error page.
+#[derive(Clone, Copy)]
+pub struct Detour {
+    /// What the client gets in place of the page's own.
+    pub status: Option<StatusCode>,
+    pub refusal: Option<Refusal>,
+}
+
 pub struct Exchange {
     pub worker: &'static Worker,
     pub route: Option<&'static Route>,
@@ -49,6 +59,7 @@ pub struct Exchange {
     pub script: Option<Box<Context>>,
     pub reply: Reply,
     pub refusal: Option<Refusal>,
+    pub detour: Option<Detour>,
     pub outlet: Outlet,
     stage: Stage,
 }
@@ -66,13 +77,14 @@ impl Exchange {
             script: None,
             reply: Reply { headers: worker.spare_headers.take(), ..Reply::default() },
             refusal: None,
+            detour: None,
             outlet: Outlet::default(),
             stage: Stage::Producing,
         }
     }
 
     pub fn choose_route(&mut self) -> Result<(), Refusal> {
-        let route = self.worker.site.router.choose(&self.request)?;
+        let route = self.worker.site.router.choose(&mut self.request)?;
         (self.route, self.request.named_route) = (Some(route), None);
         if route.content.rules().is_some() || !self.intake.has_read_events() {
             self.home = Some(route);
@@ -110,6 +122,7 @@ impl Exchange {
             values,
             context,
             streamed,
+            default_type: self.route.and_then(|route| route.default_type.as_ref()),
             topics,
             redaction: &self.worker.site.privacy.redaction,
         }
@@ -119,7 +132,7 @@ impl Exchange {
     pub fn run_now(&mut self, handler: Option<Handler>) -> Result<bool, Refusal> {
         let Some(handler) = handler else { return Ok(false) };
         match self.worker.lua().run_now(&mut self.scope(), handler) {
-            Step::Failed if self.intake.has_read_events() => return Ok(false),
+            Step::Failed if self.intake.has_read_events() || handler.phase == Phase::Log => return Ok(false),
             Step::Failed => return Err(Refusal::ScriptFailed),
             Step::Exit(-1 | 444) => self.hang_up(),
             Step::Exit(status @ 201..) => self.reply.set_status_page(status),
@@ -139,7 +152,7 @@ impl Exchange {
 
     /// Closes the connection with no reply, or no more of it.
     pub fn hang_up(&mut self) {
-        self.reply.status = hyper::StatusCode::from_u16(444).expect("a valid status");
+        self.reply.status = StatusCode::from_u16(444).expect("a valid status");
         self.outlet.close();
     }
 

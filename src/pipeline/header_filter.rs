@@ -9,6 +9,7 @@ use super::gzip::Gzip;
 use crate::beacon::cors;
 use crate::beacon::identity::Mode;
 use crate::request::Refusal;
+use crate::variables::View;
 
 /// `is_whole` says that the reply holds all of its body.
 pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
@@ -19,6 +20,9 @@ pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
         exchange.run_now(route.lua.header_filter)?;
         exchange.reply.status = status;
         return Ok(());
+    }
+    if let Some(status) = exchange.detour.and_then(|detour| detour.status).filter(|_| !exchange.reply.is_status_page) {
+        exchange.reply.status = status;
     }
     add_own_headers(exchange);
     let was_success = exchange.reply.status.as_u16() < 400;
@@ -42,8 +46,7 @@ pub fn refuse_on_error(exchange: &mut Exchange, outcome: Result<(), Refusal>) {
     let Err(refusal) = outcome else { return };
     (exchange.refusal, exchange.outlet.gzip) = (Some(refusal), None);
     if exchange.outlet.is_unsent() {
-        exchange.reply = refusal.into();
-        exchange.intake.refuse(refusal, &mut exchange.request, &mut exchange.reply);
+        word_refusal(exchange, refusal);
         add_own_headers(exchange);
     } else {
         exchange.reply.body = Bytes::new();
@@ -51,26 +54,33 @@ pub fn refuse_on_error(exchange: &mut Exchange, outcome: Result<(), Refusal>) {
     }
 }
 
-/// A refusal gets only what lets the client understand it. With no cookie, its retry is still a first visit.
-fn add_own_headers(exchange: &mut Exchange) {
-    let Exchange { worker, route, home, request, identity, intake, reply, refusal, .. } = exchange;
-    if *refusal == Some(Refusal::MethodNotAllowed) {
-        reply.headers.insert(ALLOW, worker.site.router.allowed_methods(request));
-    }
+/// Makes the reply for a refusal, with what lets the client understand it.
+pub fn word_refusal(Exchange { worker, request, intake, reply, .. }: &mut Exchange, refusal: Refusal) {
+    *reply = refusal.into();
+    request.link.tunnel.take();
+    intake.refuse(refusal, request, reply);
     match refusal {
-        Some(Refusal::JournalFull) => _ = reply.headers.insert(RETRY_AFTER, worker.store.retry_after().into()),
-        Some(Refusal::RateLimited) => _ = reply.headers.insert(RETRY_AFTER, (intake.wait.as_secs() + 1).into()),
+        Refusal::MethodNotAllowed => _ = reply.headers.insert(ALLOW, worker.site.router.allowed_methods(request)),
+        Refusal::JournalFull => _ = reply.headers.insert(RETRY_AFTER, worker.store.retry_after().into()),
+        Refusal::RateLimited => _ = reply.headers.insert(RETRY_AFTER, (intake.wait.as_secs() + 1).into()),
         _ => {}
     }
+}
+
+fn add_own_headers(exchange: &mut Exchange) {
+    let Exchange { worker, route, home, request, identity, intake, values, reply, refusal, detour, .. } = exchange;
     // A page that cannot read a refusal takes it for a network error, and retries. With no route, it may be a beacon.
     if intake.purpose().is_some() || route.is_none() {
         cors::allow(&request.head.method, &request.head.headers, reply);
     }
-    let (None, Some(route), Some(home)) = (refusal, route, home) else { return };
-    for (name, value) in &route.headers {
-        reply.headers.insert(name, value.clone());
+    let (Some(route), Some(home)) = (route, home) else { return };
+    if !route.headers.is_empty() {
+        let write = route.headers.prepare(&View::new(request, reply, identity, values), refusal.is_some());
+        write(&mut reply.headers);
     }
-    if home.identity == Mode::Set && request.head.method != Method::OPTIONS {
+    // With no cookie, the retry of a request that failed is still a first visit.
+    let has_failed = refusal.is_some() || detour.is_some_and(|detour| detour.refusal.is_some());
+    if home.identity == Mode::Set && request.head.method != Method::OPTIONS && !has_failed {
         worker.cookies.set(identity, request, &mut reply.headers);
     }
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::exchange::{Exchange, Stage};
 use super::header_filter;
+use crate::content::BodyHandling;
 use crate::intake::{Ending, Unstored};
 use crate::request::Refusal;
 use crate::variables::View;
@@ -68,14 +69,20 @@ async fn commit_once_there_is_room(exchange: &mut Exchange, extent: Extent, size
 
 fn try_commit(exchange: &mut Exchange, extent: Extent, may_wait: bool) -> Result<(), Unstored> {
     let Exchange { worker, home, request, reply, identity, values, intake, script, outlet, .. } = exchange;
+    let script_error = script.as_ref().and_then(|script| script.error());
+    // A client that is told of the failure will send its request again.
+    let has_hidden_failure = script_error.is_some() && reply.status.as_u16() < 500;
     let recording = home.and_then(|route| route.recording.as_ref());
+    let recording = recording.or(worker.site.script_failures.as_ref().filter(|_| has_hidden_failure));
     let ending = Ending {
         recording: recording.filter(|recording| extent == Extent::All || recording.takes_events),
         view: View { streamed: outlet.streamed, ..View::new(request, reply, identity, values) },
         treatment: worker.site.treatment(),
         policy: worker.site.policy(),
         refusal: exchange.refusal,
-        script_error: script.as_ref().and_then(|script| script.error()),
+        script_error,
+        has_hidden_failure,
+        is_for_app: home.is_some_and(|route| !matches!(route.body, BodyHandling::InMemory)),
         may_wait,
     };
     intake.commit(&worker.store, &ending)

@@ -3,6 +3,8 @@
 mod access;
 mod body_filter;
 mod content;
+mod detour;
+mod error_pages;
 mod exchange;
 mod gzip;
 mod header_filter;
@@ -10,12 +12,14 @@ mod life;
 mod log;
 mod outlet;
 mod output;
+mod reply_headers;
 mod report;
 mod rewrite;
 mod route;
 mod router;
 mod script;
 mod settings;
+mod sites;
 mod subrequest;
 #[cfg(test)]
 mod tests;
@@ -27,7 +31,8 @@ use hyper::Response;
 
 pub use route::Route;
 pub use router::Router;
-pub use settings::Settings as RouteSettings;
+pub use settings::{Settings as RouteSettings, Shared};
+pub use sites::{Settings as SiteSettings, Sites};
 pub use worker::{Site, Worker};
 
 use crate::request::{Refusal, ReplyBody, Request};
@@ -51,11 +56,15 @@ async fn produce(exchange: &mut Exchange) -> Result<(), Refusal> {
             access::run(exchange).await?;
             content::run(exchange).await
         };
-        match phases.await {
-            Ok(()) | Err(Halt::Answered) => return Ok(()),
-            Err(Halt::Refused(refusal)) => return Err(refusal),
-            Err(Halt::Redirected) => exchange.request.restart(),
-            Err(Halt::Failed) => return Box::pin(content::answer_after_failure(exchange)).await,
+        let outcome = match phases.await {
+            Ok(()) | Err(Halt::Answered) => Some(Ok(())),
+            Err(Halt::Refused(refusal)) => Some(Err(refusal)),
+            Err(Halt::Failed) => Some(Box::pin(content::answer_after_failure(exchange)).await),
+            Err(Halt::Redirected) => None,
+        };
+        match outcome {
+            Some(outcome) if !detour::take(exchange, outcome) => return outcome,
+            _ => exchange.request.restart(),
         }
     }
     Err(Refusal::RedirectLoop)

@@ -102,12 +102,13 @@ fn take_head(exchange: &mut Exchange) -> Response<()> {
     let (Exchange { worker, request, reply, .. }, mut head) = (exchange, Response::new(()));
     *head.status_mut() = reply.status;
     *head.headers_mut() = if is_read_later { reply.headers.clone() } else { mem::take(&mut reply.headers) };
-    let has_unread_body = request.body.is_unread();
+    let body = request.dropped_body.as_deref_mut().unwrap_or(&mut request.body);
+    let has_unread_body = body.is_unread();
     request.link.has_unread_input.set(has_unread_body);
     request.link.ends_replies_by_closing.set(request.head.version == Version::HTTP_10);
     if request.head.version == Version::HTTP_2 {
-        request.body.discard(&request.link);
-    } else if has_unread_body || worker.is_draining.get() {
+        body.discard(&request.link);
+    } else if has_unread_body || worker.is_draining.get() && !head.status().is_informational() {
         head.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
     }
     head

@@ -12,8 +12,9 @@ use crate::variables::Censor;
 const MAX_QUERY: usize = 4096;
 
 pub fn run(exchange: &Exchange) {
-    let Exchange { worker, request, identity, reply, refusal, intake, .. } = exchange;
-    worker.count(reply.status, *refusal);
+    let Exchange { worker, request, identity, reply, intake, .. } = exchange;
+    let refusal = exchange.refusal.or(exchange.detour.and_then(|detour| detour.refusal));
+    worker.count(reply.status, refusal);
     worker.latency.add(request.started.elapsed());
     let (status, error, detail) = match refusal {
         Some(refusal) => (refusal.status(), refusal.label(), refusal.message().trim_end()),

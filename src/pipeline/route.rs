@@ -1,19 +1,22 @@
 //! A route, as the phases use it.
 
+use std::time::Duration;
+
 use hyper::Method;
-use hyper::header::{HeaderName, HeaderValue};
-use ipnet::IpNet;
+use hyper::header::HeaderValue;
 use regex::bytes::Regex;
 
+use super::error_pages::ErrorPages;
+use super::reply_headers::ReplyHeaders;
 use crate::beacon::dialect::NATIVE;
 use crate::beacon::identity::Mode;
 use crate::content::{BodyHandling, Content};
 use crate::intake::Recording;
 use crate::lua::{Handlers, Program};
 use crate::record::Topic;
-use crate::request::HostName;
+use crate::request::{BodyLimits, Clients, HostName};
 use crate::units::Invalid;
-use crate::variables::Assignments;
+use crate::variables::{Assignments, Template};
 
 pub enum Pattern {
     Exact(Vec<Vec<u8>>),
@@ -30,22 +33,43 @@ pub struct Route {
     pub(super) pattern: Pattern,
     /// Only internal redirects and subrequests lead here. Clients get 404.
     pub(super) is_internal: bool,
-    /// If present, other clients get 403.
-    pub(super) allow: Option<Vec<IpNet>>,
+    /// Its place among the sites.
+    pub(super) site: Option<usize>,
+    /// As the longest prefix that matches, it keeps the regexes from being tried.
+    pub(super) is_before_regex: bool,
+    pub(super) clients: Clients,
     pub(super) content: Content,
     pub(super) recording: Option<Recording>,
     pub(super) identity: Mode,
-    pub(super) headers: Vec<(HeaderName, HeaderValue)>,
+    pub(super) headers: ReplyHeaders,
+    pub(super) default_type: Option<HeaderValue>,
+    pub(super) error_pages: ErrorPages,
     pub(super) max_body: usize,
     pub(super) body: BodyHandling,
     pub(super) gzip: bool,
     pub(super) lua: Handlers,
     pub(super) vars: Assignments,
-    /// It has a handler, `vars` or a `format`, which may read the request once it has been decoded.
+    /// It has a handler or a template, which may read the request once it has been decoded.
     pub(super) is_scripted: bool,
+    /// A script, a template or an upstream sees the request's headers.
+    pub(super) shows_headers: bool,
 }
 
 impl Route {
+    pub(super) fn body_limits(&self, timeout: Duration) -> BodyLimits {
+        let in_memory = if let BodyHandling::Spooled(in_memory) = self.body { in_memory } else { usize::MAX };
+        BodyLimits { max_body: self.max_body, in_memory, timeout }
+    }
+
+    /// Its templates, but for those of reply headers, each with its key.
+    pub(super) fn templates(&self) -> impl Iterator<Item = (String, &Template)> {
+        let format = self.recording.iter().flat_map(|recording| &recording.format).map(|format| ("format", format));
+        let others =
+            format.chain(self.content.templates()).chain(self.error_pages.templates().map(|t| ("error_pages", t)));
+        let vars = self.vars.iter().map(|(name, template)| (format!("vars.{name}"), template));
+        vars.chain(others.map(|(key, template)| (key.to_owned(), template)))
+    }
+
     /// Each topic that the route can write, with the key that names it and its rejected topic.
     pub fn topics(&self) -> Vec<(&'static str, &Topic, &Topic)> {
         let Some(recording @ Recording { accepted, rejected, listed, .. }) = &self.recording else { return Vec::new() };
@@ -57,7 +81,7 @@ impl Route {
 
     /// Why this route, if it takes events, would not get them all with `first` before it.
     pub fn clash_with(&self, first: &Self, name: &str) -> Option<String> {
-        let rules = self.content.rules()?;
+        let rules = self.content.rules().filter(|_| self.site == first.site)?;
         if first.shadows(self) {
             return Some(format!("can never be reached: {name} gets all its requests"));
         }
@@ -98,12 +122,8 @@ impl Route {
             && is_within(&self.hosts, &later.hosts)
     }
 
-    /// Any route may declare a variable, so this waits until all are read.
-    pub fn check_variables(&self, program: &Program) -> Result<(), Invalid> {
-        let format = self.recording.iter().flat_map(|recording| &recording.format);
-        let templates = self.vars.iter().map(|(name, template)| (format!("vars.{name}"), template));
-        let of_content = self.content.templates().into_iter().map(|(key, template)| (key.to_owned(), template));
-        for (key, template) in templates.chain(of_content).chain(format.map(|format| ("format".to_owned(), format))) {
+    pub(super) fn check_variables(&self, program: &Program) -> Result<(), Invalid> {
+        for (key, template) in self.templates() {
             if let Some(name) = template.own_variables().find(|name| !program.variables.contains(*name)) {
                 return Err(Invalid::new(&key, format!("`${name}` is neither built in nor in any route's `vars`")));
             }

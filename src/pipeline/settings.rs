@@ -3,21 +3,24 @@
 use std::collections::BTreeMap;
 
 use hyper::Method;
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderName, HeaderValue, TRANSFER_ENCODING};
+use hyper::header::HeaderValue;
 use ipnet::IpNet;
 use regex::bytes::Regex;
 use serde::Deserialize;
 
+use super::error_pages::ErrorPages;
+use super::reply_headers::{Expires, ReplyHeaders, Scope, Table};
 use super::route::{Pattern, Route};
+use super::sites::Sites;
 use crate::beacon::identity::Mode;
-use crate::content::{Content, Defaults, Disk, Kind, Surroundings};
+use crate::content::{BodyHandling, Content, Defaults, Disk, Kind, Surroundings};
 use crate::intake::{Recording, Rules, Source};
 use crate::lua::{Program, WrittenHandlers};
 use crate::php::Pool;
 use crate::record::Topic;
-use crate::request::{HostName, normalise_path};
+use crate::request::{Clients, HostName, normalise_path};
 use crate::units::{self, Invalid};
-use crate::variables::{Assignments, Escape, Template};
+use crate::variables::{Assignments, Escape, Known, Template};
 
 #[derive(Deserialize)]
 pub struct Settings {
@@ -29,14 +32,27 @@ pub struct Settings {
     host: Vec<HostName>,
     #[serde(default, deserialize_with = "units::one_or_list")]
     methods: Vec<String>,
+    site: Option<String>,
+    #[serde(default)]
+    before_regex: bool,
     allow: Option<Networks>,
+    #[serde(default, deserialize_with = "units::networks")]
+    deny: Vec<IpNet>,
 
     content: Kind,
     topic: Option<Topic>,
     rejected_topic: Option<Topic>,
     identity: Option<Mode>,
     #[serde(default)]
-    headers: BTreeMap<String, String>,
+    headers: Table,
+    #[serde(default)]
+    add_headers: Table,
+    #[serde(default)]
+    add_headers_always: Table,
+    expires: Option<Expires>,
+    default_type: Option<String>,
+    #[serde(default)]
+    error_pages: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "units::optional_size")]
     max_body: Option<usize>,
     #[serde(default)]
@@ -59,43 +75,88 @@ pub struct Settings {
 #[serde(transparent)]
 struct Networks(#[serde(deserialize_with = "units::networks")] Vec<IpNet>);
 
+/// What routes refer to in the rest of the config.
+pub struct Shared<'a> {
+    pub pools: &'a BTreeMap<String, &'static Pool>,
+    pub sources: &'a BTreeMap<String, &'static Source>,
+    pub sites: &'a Sites,
+    pub disk: &'a Disk,
+}
+
 impl Settings {
+    /// Any route may use the variables that this one declares, so all are asked before any is built.
+    pub fn declare_variables(&self, program: &mut Program) {
+        let regex = self.regex.as_deref().and_then(|regex| Regex::new(regex).ok());
+        let groups = regex.iter().flat_map(Regex::capture_names).flatten();
+        program.variables.extend(self.vars.keys().map(String::as_str).chain(groups).map(str::to_ascii_lowercase));
+    }
+
     /// `key` is the route's place in the config.
-    pub fn build(
-        mut self,
-        key: &str,
-        pools: &BTreeMap<String, &'static Pool>,
-        sources: &BTreeMap<String, &'static Source>,
-        disk: &Disk,
-        program: &mut Program,
-    ) -> Result<Route, Invalid> {
+    pub fn build(mut self, key: &str, shared: &Shared, program: &mut Program) -> Result<Route, Invalid> {
         let (pattern, vars) = (self.pattern()?, Assignments::parse(&self.vars)?);
         let lua =
             program.add_handlers(std::mem::take(&mut self.lua), &format!("{key}.lua")).map_err(|e| e.under("lua"))?;
-        program.variables.extend(vars.iter().map(|(name, _)| name.to_owned()));
-        if let Pattern::Regex(regex) = &pattern {
-            program.variables.extend(regex.capture_names().flatten().map(str::to_ascii_lowercase));
-        }
-        let prefix = if let Pattern::Prefix(prefix) = &pattern { Some(&prefix[..]) } else { None };
-        let surroundings = Surroundings { prefix, has_handlers: lua.any(), pools, sources, disk };
+        let (prefix, only_path, groups) = match &pattern {
+            Pattern::Prefix(prefix) => (Some(&prefix[..]), None, 0),
+            Pattern::Exact(paths) if paths.len() == 1 => (None, Some(&paths[0][..]), 0),
+            Pattern::Regex(regex) => (None, None, regex.captures_len() - 1),
+            _ => (None, None, 0),
+        };
+        Invalid::unless(prefix.is_some() || !self.before_regex, "before_regex", "needs a `prefix`")?;
+        let (known, &Shared { pools, sources, sites, disk }) = (Known { declared: &program.variables, groups }, shared);
+        let surroundings = Surroundings {
+            prefix,
+            only_path,
+            has_handlers: lua.any(),
+            known,
+            is_html: self.is_html(),
+            pools,
+            sources,
+            disk,
+        };
         let (content, defaults) = Content::read(self.content, std::mem::take(&mut self.content_keys), &surroundings)?;
-        Ok(Route {
+        let site = |name: &String| {
+            sites.position(name).ok_or_else(|| Invalid::new("site", format!("there is no [site.{name}]")))
+        };
+        let default_type = self.default_type.as_ref().map(HeaderValue::try_from).transpose();
+        let mut route = Route {
             methods: self.methods(&defaults)?,
             pattern,
             is_internal: self.internal,
+            site: self.site.as_ref().map(site).transpose()?,
+            is_before_regex: self.before_regex,
             recording: self.recording(content.rules())?,
+            error_pages: ErrorPages::parse(&self.error_pages, content.rules().is_some())?,
             content,
             identity: self.identity.unwrap_or(defaults.identity),
-            headers: self.headers()?,
+            headers: self.headers(known)?,
+            default_type: default_type.map_err(|error| Invalid::new("default_type", error))?,
             max_body: self.max_body.unwrap_or(defaults.max_body),
             body: defaults.body,
             gzip: self.gzip,
             is_scripted: lua.any() || self.format.is_some() || !self.vars.is_empty(),
+            shows_headers: matches!(defaults.body, BodyHandling::Streamed),
             lua,
             vars,
             hosts: self.host,
-            allow: self.allow.map(|Networks(networks)| networks),
-        })
+            clients: Clients { allow: self.allow.map(|Networks(networks)| networks), deny: self.deny },
+        };
+        route.check_variables(program)?;
+        route.is_scripted |=
+            route.headers.has_variables() || route.templates().any(|(_, template)| !template.is_fixed());
+        route.shows_headers |= route.is_scripted;
+        let reads_body = lua.any() || route.templates().any(|(_, template)| template.reads_body());
+        if reads_body && matches!(route.body, BodyHandling::Streamed) {
+            route.body = BodyHandling::Spooled(128 * units::KIB);
+        }
+        Ok(route)
+    }
+
+    fn is_html(&self) -> bool {
+        let tables = [&self.headers, &self.add_headers, &self.add_headers_always].into_iter().flatten();
+        let set =
+            tables.filter(|(name, _)| name.eq_ignore_ascii_case("content-type")).flat_map(|(_, values)| &values.0);
+        set.chain(&self.default_type).any(|media_type| media_type.to_ascii_lowercase().contains("html"))
     }
 
     fn recording(&self, rules: Option<&Rules>) -> Result<Option<Recording>, Invalid> {
@@ -144,14 +205,12 @@ impl Settings {
         Ok(methods)
     }
 
-    fn headers(&self) -> Result<Vec<(HeaderName, HeaderValue)>, Invalid> {
-        let header = |(name, value): (&String, &String)| {
-            let key = format!("headers.{name}");
-            let name = HeaderName::try_from(name).map_err(|error| Invalid::new(&key, error))?;
-            let is_framing = [CONTENT_LENGTH, TRANSFER_ENCODING, CONNECTION].contains(&name);
-            Invalid::unless(!is_framing, &key, "is the gateway's to set")?;
-            Ok((name, HeaderValue::try_from(value).map_err(|error| Invalid::new(&key, error))?))
-        };
-        self.headers.iter().map(header).collect()
+    fn headers(&self, known: Known) -> Result<ReplyHeaders, Invalid> {
+        let mut headers = ReplyHeaders::default();
+        headers.expires = self.expires;
+        headers.add("headers", &self.headers, Scope::Answers, known)?;
+        headers.add("add_headers", &self.add_headers, Scope::Successes, known)?;
+        headers.add("add_headers_always", &self.add_headers_always, Scope::All, known)?;
+        Ok(headers)
     }
 }

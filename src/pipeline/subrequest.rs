@@ -46,7 +46,8 @@ impl Services for Worker {
                 }
             };
             head.headers.remove(CONNECTION);
-            Captured { reply: Reply { status: head.status, headers: head.headers, body: bytes.into() }, is_truncated }
+            let reply = Reply { status: head.status, headers: head.headers, body: bytes.into(), is_status_page: false };
+            Captured { reply, is_truncated }
         })
     }
 

@@ -56,15 +56,19 @@ impl Rig {
         let settings: RouteSettings = toml::from_str("prefix = '/'\ncontent = 'gif'\ntopic = 'access'").unwrap();
         let mut program = crate::lua::Program::new(Default::default(), folder.path()).unwrap();
         let disk = crate::content::Disk::new(folder.path(), &crate::os::Credentials::current());
-        let route = settings.build("", &Default::default(), &Default::default(), &disk, &mut program).unwrap();
+        let shared =
+            Shared { pools: &Default::default(), sources: &Default::default(), sites: &Sites::default(), disk: &disk };
+        let route = settings.build("", &shared, &mut program).unwrap();
         let site = Site {
             enricher: crate::enrich::Enricher::open(&Default::default(), "".as_ref()).unwrap(),
-            router: Router::new(vec![route]),
+            router: Router::new(vec![route], Sites::default()),
             identity: Default::default(),
             privacy: Default::default(),
             proxies: Proxies { trusted: Vec::new(), header: hyper::header::FORWARDED },
             send_timeout: Duration::from_secs(30),
             body_timeout: Duration::from_secs(30),
+            underscores_in_headers: false,
+            script_failures: None,
             program,
         };
         let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(site)), writer, Buffers::new(1 << 20, 1))));

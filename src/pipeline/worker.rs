@@ -10,7 +10,7 @@ use super::router::Router;
 use crate::beacon::identity::{self, Cookies};
 use crate::beacon::privacy;
 use crate::enrich::Enricher;
-use crate::intake::{Store, Treatment};
+use crate::intake::{Recording, Store, Treatment};
 use crate::journal::Writer;
 use crate::lua::{Program, Runtime};
 use crate::metrics::latency::Latency;
@@ -31,7 +31,10 @@ pub struct Site {
     pub proxies: Proxies,
     pub send_timeout: Duration,
     pub body_timeout: Duration,
+    pub underscores_in_headers: bool,
     pub program: Program,
+    /// Present if scripts may send.
+    pub script_failures: Option<Recording>,
 }
 
 impl Site {

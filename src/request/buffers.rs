@@ -288,6 +288,10 @@ impl Hold {
         self.bytes
     }
 
+    pub fn buffers(&self) -> &Rc<Buffers> {
+        &self.buffers
+    }
+
     /// Takes `bytes`, and evicts others for them, unless the room has gone to what cannot be evicted.
     pub fn grow(&mut self, bytes: usize) -> Result<(), Refusal> {
         if bytes > 0 && !self.buffers.admits(self.bytes, bytes) {

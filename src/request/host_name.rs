@@ -2,7 +2,6 @@
 
 use serde::Deserialize;
 
-/// A wildcard is kept as its leading dot.
 #[derive(Deserialize, PartialEq)]
 #[serde(try_from = "String")]
 pub struct HostName(String);
@@ -13,8 +12,19 @@ impl HostName {
     }
 
     pub fn matches(&self, host: &[u8]) -> bool {
-        let skipped = if self.0.starts_with('.') { host.len().saturating_sub(self.0.len()) } else { 0 };
-        host[skipped..].eq_ignore_ascii_case(self.0.as_bytes())
+        match self.0.strip_prefix('*') {
+            Some(ending) => host[host.len().saturating_sub(ending.len())..].eq_ignore_ascii_case(ending.as_bytes()),
+            None => host.eq_ignore_ascii_case(self.0.as_bytes()),
+        }
+    }
+
+    /// Of two names that match a host, the greater fits better.
+    pub fn precision(&self) -> usize {
+        if self.0.starts_with('*') { self.0.len() } else { usize::MAX }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
     }
 }
 
@@ -24,7 +34,7 @@ impl TryFrom<String> for HostName {
     fn try_from(written: String) -> Result<Self, String> {
         let name = if written.starts_with("*.") { &written[1..] } else { &written }.trim_end_matches('.');
         if Self::is_plain(name) || name.starts_with('[') && name.ends_with(']') {
-            Ok(Self(name.into()))
+            Ok(Self(if name.starts_with('.') { format!("*{name}") } else { name.into() }.to_ascii_lowercase()))
         } else {
             Err(format!("{written:?} must be a name such as example.com or *.example.com, with no port"))
         }

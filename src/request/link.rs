@@ -1,9 +1,12 @@
 //! What a request knows of its connection.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::net::SocketAddr;
 use std::rc::Rc;
 use std::time::Instant;
+
+use bytes::Bytes;
+use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::{Account, Buffers, Hold};
 
@@ -19,9 +22,26 @@ pub enum Activity {
     Idle,
 }
 
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Duplex for T {}
+
+/// A connection to an upstream that no longer speaks HTTP.
+pub struct Tunnel {
+    pub stream: Box<dyn Duplex>,
+    /// What came with the head of its last reply.
+    pub received: Bytes,
+}
+
 pub struct Link {
     pub peer: SocketAddr,
     pub local: SocketAddr,
+    /// Where the gateway accepted it, whatever a PROXY header says.
+    pub listener: SocketAddr,
+    /// On HTTP/1, the latest head as it was spelled, as far as hyper has been given it.
+    pub head: RefCell<Vec<u8>>,
+    /// Where the connection's bytes go once its reply has switched protocols.
+    pub tunnel: Cell<Option<Box<Tunnel>>>,
     /// The client speaks TLS, to the gateway or to a proxy that says so in its PROXY header.
     pub is_secure: bool,
     /// The client may still be sending when the connection closes.
@@ -45,6 +65,9 @@ impl Link {
         Self {
             peer,
             local,
+            listener: local,
+            head: RefCell::default(),
+            tunnel: Cell::new(None),
             is_secure: false,
             has_unread_input: Cell::new(false),
             ends_replies_by_closing: Cell::new(false),
@@ -64,7 +87,7 @@ impl Link {
 
     /// A link on the same worker, between other ends.
     pub fn between(&self, peer: SocketAddr, local: SocketAddr) -> Self {
-        Self::new(peer, local, self.account.buffers.clone())
+        Self { listener: self.listener, ..Self::new(peer, local, self.account.buffers.clone()) }
     }
 
     /// The link of a new stream on this HTTP/2 connection.

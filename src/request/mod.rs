@@ -2,8 +2,10 @@
 
 pub mod authorization;
 mod body;
+mod body_stream;
 mod buffers;
 mod client;
+mod clients;
 pub mod cookies;
 pub mod form;
 mod host_name;
@@ -23,16 +25,17 @@ use hyper::HeaderMap;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT_ENCODING, AsHeaderName, CONTENT_LENGTH, HOST, TRANSFER_ENCODING};
 use hyper::http::request::Parts;
-use ipnet::IpNet;
 use jiff::Timestamp;
 use uuid::Uuid;
 
 pub use body::{Body, BodyLimits};
+pub use body_stream::{BodyStream, Flow};
 pub use buffers::{Account, Buffers, Hold, Rank};
-pub use client::{FORWARDED_FOR, Proxies};
+pub use client::{FORWARDED_FOR, FORWARDED_PROTO, Proxies};
+pub use clients::Clients;
 pub use host_name::HostName;
-pub use link::{Activity, Backlog, Link};
-pub use path::{encode_path, normalise_path};
+pub use link::{Activity, Backlog, Duplex, Link, Tunnel};
+pub use path::{encode_path, normalise_path, normalise_unmerged};
 pub use refusal::Refusal;
 pub use reply::{Chunk, Part, Reply, ReplyBody};
 pub use temp_file::{DiskRoom, FileReader, TempFile, allow_temp_files, off_worker};
@@ -51,7 +54,8 @@ pub enum Edit {
     Body,
 }
 
-/// Among a head's extensions if its `Uri` is not its target: that had to be percent-encoded for hyper, or held a key.
+/// Among a head's extensions if its `Uri` is not its target: that had to be percent-encoded for hyper, or held a
+/// key or a `#`.
 #[derive(Clone)]
 pub struct RawTarget {
     pub bytes: Box<[u8]>,
@@ -69,6 +73,10 @@ pub struct Request {
     /// The peer is a trusted proxy.
     is_proxied: bool,
     pub body: Body,
+    /// A body that an error page has no use for. The connection still has to deal with its rest.
+    pub dropped_body: Option<Box<Body>>,
+    /// The first name of its site or route.
+    pub server_name: &'static str,
     pub link: Rc<Link>,
     /// For all that the request holds, as of when it last began to wait.
     pub hold: Hold,
@@ -79,6 +87,8 @@ pub struct Request {
     /// The `@name` of the route that an internal redirect has chosen.
     pub named_route: Option<Box<[u8]>>,
     pub edit: Edit,
+    /// Any odd header that it has now is a script's own.
+    pub has_vetted_headers: bool,
     /// In place of the one that was sent.
     query: Option<Box<[u8]>>,
 }
@@ -105,6 +115,8 @@ impl Request {
             client: client::address(link.peer.ip(), &head.headers, proxies),
             is_proxied: proxies.trusts(link.peer.ip()),
             body: Body::new(body),
+            dropped_body: None,
+            server_name: "",
             head,
             hold: Hold::on(&link),
             link,
@@ -112,6 +124,7 @@ impl Request {
             is_internal: false,
             named_route: None,
             edit: Edit::None,
+            has_vetted_headers: false,
             query: None,
         }
     }
@@ -119,11 +132,13 @@ impl Request {
     /// The same client's request for another path, with no body.
     pub fn subrequest(&self, path: Vec<u8>, query: &[u8]) -> Self {
         let link = Rc::new(self.link.beside());
+        link.head.replace(self.link.head.borrow().clone());
         Self {
             id: new_id(self.time),
             head: self.head.clone(),
             path,
             body: Body::default(),
+            dropped_body: None,
             hold: Hold::on(&link),
             link,
             depth: self.depth + 1,
@@ -145,6 +160,26 @@ impl Request {
             self.hold.resize(self.size())?;
         }
         self.body.read(limits, &self.link, &mut self.hold).await
+    }
+
+    pub fn stream_body(&mut self, limits: BodyLimits) -> Result<Option<BodyStream>, Refusal> {
+        self.body.stream(limits, &self.link)
+    }
+
+    pub fn drop_body(&mut self) {
+        self.head.headers.remove(CONTENT_LENGTH);
+        let body = std::mem::take(&mut self.body);
+        if body.is_unread() {
+            self.dropped_body = Some(Box::new(body));
+        }
+    }
+
+    /// `X_Real_IP` and `X.Real.IP` would pass for `X-Real-IP` in a variable.
+    pub fn drop_odd_headers(&mut self, keeps_underscores: bool) {
+        let is_odd = |byte: u8| !(byte.is_ascii_alphanumeric() || byte == b'-' || byte == b'_' && keeps_underscores);
+        let odd: Vec<_> = self.head.headers.keys().filter(|name| name.as_str().bytes().any(is_odd)).cloned().collect();
+        odd.iter().for_each(|name| drop(self.head.headers.remove(name)));
+        self.has_vetted_headers = true;
     }
 
     pub fn set_query(&mut self, query: &[u8]) {
@@ -195,15 +230,6 @@ impl Request {
         self.is_proxied || !self.head.headers.contains_key(client::FORWARDED_FOR)
     }
 
-    /// A proxy that is not trusted, in the gateway's own network, would let all its clients pass under its address.
-    pub fn comes_from(&self, networks: &[IpNet]) -> bool {
-        let is_local = match self.client {
-            IpAddr::V4(address) => address.is_private() || address.is_loopback(),
-            IpAddr::V6(address) => address.is_unique_local() || address.is_loopback(),
-        };
-        networks.iter().any(|network| network.contains(&self.client)) && (self.is_client_known() || !is_local)
-    }
-
     /// Whether the client used HTTPS. Of a chain of proxies, the first saw the client.
     pub fn is_secure(&self) -> bool {
         let first = self.header(client::FORWARDED_PROTO).split(|&byte| byte == b',').next().unwrap_or_default();
@@ -238,6 +264,11 @@ impl Request {
     /// The path and query as they were sent.
     pub fn target(&self) -> &[u8] {
         self.raw_target().unwrap_or_else(|| self.head.uri.path_and_query().map_or("/", |sent| sent.as_str()).as_bytes())
+    }
+
+    /// The same with any `#` and what follows it, which browsers keep to themselves.
+    pub fn whole_target(&self) -> &[u8] {
+        self.head.extensions.get::<RawTarget>().map_or_else(|| self.target(), |raw| &raw.bytes)
     }
 
     pub fn query(&self) -> &[u8] {

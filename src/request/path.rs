@@ -12,12 +12,21 @@ pub fn encode_path(path: &[u8]) -> PercentEncode<'_> {
 /// Decodes `target`, merges its slashes and resolves `.` and `..`.
 /// `None` if it is not a path, holds a NUL, or climbs above the root.
 pub fn normalise_path(target: &[u8]) -> Option<Vec<u8>> {
+    normalise(target, true)
+}
+
+/// The same, but `//` stays.
+pub fn normalise_unmerged(target: &[u8]) -> Option<Vec<u8>> {
+    normalise(target, false)
+}
+
+fn normalise(target: &[u8], merges: bool) -> Option<Vec<u8>> {
     let decoded: std::borrow::Cow<[u8]> = percent_encoding::percent_decode(target).into();
     let rest = decoded.strip_prefix(b"/").filter(|rest| !rest.contains(&0))?;
     let mut path = Vec::with_capacity(decoded.len());
     let mut is_folder = true;
     for segment in rest.split(|&byte| byte == b'/') {
-        is_folder = matches!(segment, b"" | b"." | b"..");
+        is_folder = matches!(segment, b"." | b"..") || merges && segment.is_empty();
         if segment == b".." {
             path.truncate(path.iter().rposition(|&byte| byte == b'/')?);
         } else if !is_folder {

@@ -61,6 +61,8 @@ refusals! {
     PhpError = 500, "php_error", "500 Internal Server Error: the PHP app failed.";
     PhpFailed = 502, "php_failed", "PHP did not complete its reply.";
     PhpTimeout = 504, "php_timeout", "PHP sent nothing within read_timeout.";
+    UpstreamFailed = 502, "upstream_failed", "The upstream could not be reached, or did not complete its reply.";
+    UpstreamTimeout = 504, "upstream_timeout", "The upstream did not answer within connect_timeout or read_timeout.";
     PhpQueueFull = 503, "php_queue_full", "PHP's queue is at max_queue. Retry later.";
     PhpQueueTimeout = 503, "php_queue_timeout", "No PHP worker came free within queue_timeout. Retry later.";
     TempFilesFull = 503, "temp_files_full", "Uploads have filled max_temp_files, or the disk. Retry later.";

@@ -29,6 +29,8 @@ pub struct Reply {
     pub headers: HeaderMap,
     /// The bytes that have not been sent yet.
     pub body: Bytes,
+    /// It says no more than its status, so an error page may take its place.
+    pub is_status_page: bool,
 }
 
 impl Reply {
@@ -49,6 +51,7 @@ impl Reply {
         let code = u16::try_from(status).ok().and_then(|status| status.try_into().ok());
         (self.status, self.body) = (code.unwrap_or(StatusCode::INTERNAL_SERVER_ERROR), Bytes::new());
         self.headers.remove(CONTENT_LENGTH);
+        self.is_status_page = true;
         if status > 300 && status != 304 {
             self.body = format!("{}\n", self.status).into();
             self.set(CONTENT_TYPE, "text/plain");

@@ -19,7 +19,7 @@ use super::connections::{Expected, Order, Watch};
 use super::socket::Socket;
 use super::stream::Stream;
 use super::worker::Host;
-use super::{Settings, http2, mend};
+use super::{Settings, http2, mend, tunnel};
 use crate::pipeline;
 use crate::request::{Activity, RawTarget, Refusal, Reply, Request};
 use crate::tail::Kind;
@@ -45,7 +45,7 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let service = service_fn(|mut request: hyper::Request<Incoming>| {
         watch.link.mark_busy();
         watch.expected.set(request.body().size_hint().exact().map_or(Expected::Chunks, Expected::Bytes));
-        if let Some(bytes) = raw_target.take() {
+        if let Some(bytes) = raw_target.take().or_else(|| target_with_fragment(&watch.link.head.borrow())) {
             request.extensions_mut().insert(RawTarget { bytes });
         }
         pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies))
@@ -62,20 +62,20 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         drop(http);
         match outcome {
             Err(Order::Park) => socket.release_buffers(b""),
-            Ok(Err(error)) if error.is_parse() && socket.head.starts_with(HTTP2_PREFACE) && host.settings.http2 => {
-                let start = std::mem::take(&mut socket.head);
+            Ok(Err(error)) if error.is_parse() && socket.head().starts_with(HTTP2_PREFACE) && host.settings.http2 => {
+                let start = watch.link.head.take();
                 socket.release_buffers(&start);
                 Box::pin(http2::serve(host, &mut socket, watch)).await;
                 return socket.stream.say_last(b"");
             }
-            Ok(Err(error)) if error.is_parse() && mend::target(&socket.head).is_some() => {
+            Ok(Err(error)) if error.is_parse() && mend::target(&socket.head()).is_some() => {
                 match watch.unless_ordered(pin!(poll_fn(|context| socket.poll_rest_of_head(context)))).await {
                     Ok(Ok(())) => {}
                     Ok(Err(_)) => break Ok(Err(error)),
                     Err(order) => break Err(order),
                 }
-                let Some(mended) = mend::head(&socket.head) else { break Ok(Err(error)) };
-                raw_target.set(mend::target(&socket.head).filter(|target| target.starts_with(b"/")).map(Box::from));
+                let Some(mended) = mend::head(&socket.head()) else { break Ok(Err(error)) };
+                raw_target.set(mend::target(&socket.head()).filter(|target| target.starts_with(b"/")).map(Box::from));
                 socket.release_buffers(&mended);
             }
             ending => break ending,
@@ -86,8 +86,11 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         }
     };
 
+    if let (Ok(Ok(())), Some(tunnel)) = (&ending, watch.link.tunnel.take()) {
+        return Box::pin(tunnel::serve(&mut socket, *tunnel, watch)).await;
+    }
     // hyper has a limit of its own on the target.
-    let has_long_target = mend::target(&socket.head).is_some_and(|target| target.len() >= u16::MAX.into());
+    let has_long_target = mend::target(&socket.head()).is_some_and(|target| target.len() >= u16::MAX.into());
     let too_large = if has_long_target { Refusal::UriTooLong } else { Refusal::HeadTooLarge };
     socket.unread.clear();
     socket.release_buffers(b"");
@@ -112,6 +115,12 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     }
 }
 
+/// hyper cuts a target at `#`.
+fn target_with_fragment(head: &[u8]) -> Option<Box<[u8]>> {
+    let has_fragment = memchr::memchr2(b'#', b'\n', head).is_some_and(|at| head[at] == b'#');
+    has_fragment.then(|| mend::target(head))?.filter(|target| target.starts_with(b"/")).map(Box::from)
+}
+
 pub fn count(host: &Host, refusal: Refusal) {
     host.pipeline.count(refusal.status(), Some(refusal));
 }
@@ -120,7 +129,7 @@ pub fn count(host: &Host, refusal: Refusal) {
 /// has said where its keys are, nor whether it has opted out. hyper's causes are fixed phrases.
 pub fn refuse(host: &Host, stream: &mut Stream, refusal: Refusal, cause: Option<hyper::Error>) {
     count(host, refusal);
-    let Reply { status, headers, body } = refusal.into();
+    let Reply { status, headers, body, .. } = refusal.into();
     let message = refusal.message().trim_end();
     let detail = cause.map_or(message.into(), |cause| format!("{message} Cause: {cause}."));
     let summary = json!({"status": status.as_u16(), "error": refusal.label(), "detail": detail}).to_string();

@@ -11,6 +11,7 @@ mod settings;
 mod socket;
 mod stream;
 mod tls;
+mod tunnel;
 mod wire;
 mod worker;
 

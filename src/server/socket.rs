@@ -4,6 +4,7 @@
 //! On HTTP/1 no read goes past the end of a request. hyper's buffer is therefore empty when it asks for a head, and
 //! the copy of the head that is kept here starts where hyper's does. So one that hyper refuses can be mended.
 
+use std::cell::Ref;
 use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
@@ -37,8 +38,6 @@ pub struct Socket {
     pub unread: Bytes,
     /// Why reading was cut off.
     pub refusal: Option<Refusal>,
-    /// The latest head, as far as hyper has been given it.
-    pub head: Vec<u8>,
     watch: Rc<Watch>,
     max_head: usize,
     frames: Frames,
@@ -52,13 +51,18 @@ pub struct Socket {
 impl Socket {
     pub fn new(stream: Stream, watch: Rc<Watch>, max_head: usize) -> Self {
         let [reading, copies, writing, open_head] = [(); 4].map(|()| Hold::on(&watch.link));
-        let (unread, head, frames) = (Bytes::new(), Vec::new(), Frames::new());
-        Self { stream, unread, refusal: None, watch, max_head, head, frames, reading, copies, writing, open_head }
+        let (unread, frames) = (Bytes::new(), Frames::new());
+        Self { stream, unread, refusal: None, watch, max_head, frames, reading, copies, writing, open_head }
+    }
+
+    pub fn head(&self) -> Ref<'_, Vec<u8>> {
+        self.watch.link.head.borrow()
     }
 
     /// hyper has let go of the connection. The next to take it reads `first` before all else.
     pub fn release_buffers(&mut self, first: &[u8]) {
-        (self.unread, self.head) = ([first, &self.unread].concat().into(), Vec::new());
+        self.unread = [first, &self.unread].concat().into();
+        self.watch.link.head.take();
         self.reading.set(0);
         self.copies.set(self.unread.len());
         self.writing.set(0);
@@ -66,7 +70,7 @@ impl Socket {
 
     /// Reads to the end of a head that hyper has given up on.
     pub fn poll_rest_of_head(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
-        while !self.head.ends_with(b"\n\r\n") && !self.head.ends_with(b"\n\n") {
+        while !self.head().ends_with(b"\n\r\n") && !self.head().ends_with(b"\n\n") {
             let mut space = [MaybeUninit::uninit(); 4 * KIB];
             let mut buffer = ReadBuf::uninit(&mut space);
             ready!(Pin::new(&mut *self).poll_read(context, &mut buffer))?;
@@ -109,7 +113,7 @@ impl Socket {
             let end = start + cut(&buffer.filled()[start..]);
             if end < buffer.filled().len() {
                 self.unread = Bytes::copy_from_slice(&buffer.filled()[end..]);
-                self.copies.raise_to(self.head.capacity() + self.unread.len());
+                self.copies.raise_to(self.watch.link.head.borrow().capacity() + self.unread.len());
                 buffer.set_filled(end);
             }
         } else {
@@ -118,7 +122,7 @@ impl Socket {
             self.unread.advance(length);
             if self.unread.is_empty() {
                 self.unread = Bytes::new();
-                self.copies.set(self.head.capacity());
+                self.copies.set(self.watch.link.head.borrow().capacity());
             }
         }
         Poll::Ready(Ok(&buffer.filled()[start..]))
@@ -135,17 +139,18 @@ impl Socket {
 
     fn poll_head(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
         if self.watch.expected.replace(Expected::Head) != Expected::Head {
-            self.head.clear();
+            self.watch.link.head.borrow_mut().clear();
         }
-        let room = self.max_head - self.head.len();
+        let room = self.max_head - self.head().len();
         if room == 0 {
-            self.refusal = Some(if self.head.contains(&b'\n') { Refusal::HeadTooLarge } else { Refusal::UriTooLong });
+            let has_line = self.head().contains(&b'\n');
+            self.refusal = Some(if has_line { Refusal::HeadTooLarge } else { Refusal::UriTooLong });
             return Poll::Ready(Err(io::ErrorKind::Other.into()));
         }
 
-        self.reading.raise_to(HTTP1 + self.head.len() + buffer.capacity());
+        self.reading.raise_to(HTTP1 + self.watch.link.head.borrow().len() + buffer.capacity());
         let mut received = ready!(self.poll_input(context, buffer, |input| through_empty_line(input).min(room)))?;
-        if self.head.is_empty() {
+        if self.head().is_empty() {
             // Some clients send a stray line end after a body. That starts no request.
             let Some(start) = received.iter().position(|byte| !b"\r\n".contains(byte)) else {
                 return Poll::Ready(Ok(()));
@@ -153,8 +158,8 @@ impl Socket {
             received = &received[start..];
             self.watch.link.enter(Activity::Head);
         }
-        self.head.extend_from_slice(received);
-        self.copies.raise_to(self.head.capacity() + self.unread.len());
+        self.watch.link.head.borrow_mut().extend_from_slice(received);
+        self.copies.raise_to(self.watch.link.head.borrow().capacity() + self.unread.len());
         Poll::Ready(Ok(()))
     }
 
@@ -216,7 +221,7 @@ impl AsyncWrite for Socket {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let written = self.stream.poll_write(context, bytes);
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         self.note_stall(written.is_pending());
         if self.watch.is_multiplexed.get() {
             self.watch.link.enter(self.watch.link.activity().0);
@@ -225,7 +230,7 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        let flushed = self.stream.poll_flush(context);
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
         if flushed.is_pending() || self.watch.stalled_since.get().is_some() {
             self.note_stall(flushed.is_pending());
         }

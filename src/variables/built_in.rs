@@ -58,7 +58,12 @@ fn plain(name: &[u8]) -> Option<Reader> {
         b"request_time" => |s| seconds(s.request.started.elapsed().as_millis() as i64),
         b"content_length" => |s| unless_empty(s.request.header(header::CONTENT_LENGTH)),
         b"content_type" => |s| unless_empty(s.request.header(header::CONTENT_TYPE)),
-        b"host" | b"server_name" => |s| Some(s.request.host().to_ascii_lowercase().into()),
+        b"host" => |s| {
+            unless_empty(s.request.host()).map(|host| host.to_ascii_lowercase().into()).or(bytes(s.request.server_name))
+        },
+        b"server_name" => |s| bytes(s.request.server_name),
+        // A proxy route sets it.
+        b"proxy_host" => |_| None,
         b"scheme" => |s| bytes(s.request.scheme()),
         b"https" => |s| bytes(if s.request.is_secure() { "on" } else { "" }),
         b"server_protocol" => |s| bytes(s.request.protocol()),
@@ -110,7 +115,7 @@ fn prefixed(name: &[u8]) -> Option<(PrefixReader, &[u8])> {
             all.find(|(known, _)| known.eq_ignore_ascii_case(name)).and_then(|(_, value)| bytes(value))
         }),
         (b"sent_http_", |s, name| header_value(&s.reply.headers, name)),
-        // There is no upstream, but formats that name one must still give their line.
+        // A proxy route sets some of them.
         (b"upstream_", |_, _| None),
     ];
     READERS.iter().find_map(|(prefix, reader)| Some((*reader, name.strip_prefix(*prefix)?)))

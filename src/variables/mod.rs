@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 pub use built_in::is_built_in;
 pub use censor::{Censor, Findings, Payload, Policy};
-pub use template::{Assignments, Escape, Template};
+pub use template::{Assignments, Escape, Known, Template};
 
 use crate::beacon::identity::Identity;
 use crate::record::Sender;
@@ -92,7 +92,7 @@ impl<'a> View<'a> {
     }
 
     fn target(&self) -> Cow<'a, [u8]> {
-        let target = self.request.target();
+        let target = self.request.whole_target();
         match self.censor.filter(|censor| !censor.is_idle()).zip(memchr::memchr(b'?', target)) {
             Some((censor, mark)) => {
                 [&target[..=mark], &censor.other_query(&target[mark + 1..], self.request)].concat().into()

@@ -1,8 +1,9 @@
 //! Text with `$variables`, as in nginx's `set` and `log_format`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 
+use hyper::header::HeaderValue;
 use serde::Deserialize;
 
 use super::{View, is_built_in};
@@ -18,6 +19,19 @@ pub enum Escape {
     Default,
     Json,
     None,
+    /// Control bytes are percent-encoded, so that a value cannot start a header of its own.
+    #[serde(skip)]
+    Header,
+    #[serde(skip)]
+    Html,
+}
+
+/// The variables beyond the built-in ones that a route's templates can name.
+#[derive(Clone, Copy)]
+pub struct Known<'a> {
+    pub declared: &'a BTreeSet<String>,
+    /// How many groups its regex has.
+    pub groups: usize,
 }
 
 pub struct Template {
@@ -30,20 +44,49 @@ impl Template {
     pub fn parse(mut text: &str, escape: Escape) -> Result<Self, String> {
         let mut parts = Vec::new();
         while let Some((before, rest)) = text.split_once('$') {
-            let length = rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len());
-            let (name, after) = match rest.as_bytes() {
-                [b'{', ..] => rest[1..].split_once('}').ok_or("`${` is not closed")?,
-                [b'1'..=b'9', ..] => rest.split_at(1),
-                _ => rest.split_at(length),
-            };
-            if name.is_empty() {
-                return Err("a `$` is not followed by a variable's name".into());
-            }
-            parts.push((before.to_owned(), Some(name.to_ascii_lowercase())));
+            let (name, after) = split_name(rest)?;
+            parts.push((before.to_owned(), Some(name)));
             text = after;
         }
         parts.push((text.to_owned(), None));
         Ok(Self { parts, escape })
+    }
+
+    /// For text in which a `$` may be just that: one that names no variable stays as it is.
+    pub fn lenient(mut text: &str, escape: Escape, known: Known) -> Self {
+        let is_known = |name: &str| match name.parse::<usize>() {
+            Ok(group) => (1..=known.groups).contains(&group),
+            Err(_) => is_built_in(name.as_bytes()) || known.declared.contains(name),
+        };
+        let (mut parts, mut literal) = (Vec::new(), String::new());
+        while let Some((before, rest)) = text.split_once('$') {
+            literal += before;
+            text = match split_name(rest).ok().filter(|(name, _)| is_known(name)) {
+                Some((name, after)) => {
+                    parts.push((std::mem::take(&mut literal), Some(name)));
+                    after
+                }
+                None => {
+                    literal.push('$');
+                    rest
+                }
+            };
+        }
+        parts.push((literal + text, None));
+        Self { parts, escape }
+    }
+
+    pub fn is_fixed(&self) -> bool {
+        self.parts.len() == 1
+    }
+
+    pub fn reads_body(&self) -> bool {
+        self.names().any(|name| name == "request_body")
+    }
+
+    /// Nothing if it comes out empty.
+    pub fn header_value(&self, view: &View) -> Option<HeaderValue> {
+        HeaderValue::from_bytes(self.render(view, b"").trim_ascii()).ok().filter(|value| !value.is_empty())
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {
@@ -76,6 +119,20 @@ impl Template {
             }
         }
         line
+    }
+}
+
+/// The name that follows a `$`, in lower case, and the text after it.
+fn split_name(text: &str) -> Result<(String, &str), &'static str> {
+    let (name, after) = match text.as_bytes() {
+        [b'{', ..] => text[1..].split_once('}').ok_or("`${` is not closed")?,
+        [b'1'..=b'9', ..] => text.split_at(1),
+        _ => text.split_at(text.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(text.len())),
+    };
+    if name.is_empty() {
+        Err("a `$` is not followed by a variable's name")
+    } else {
+        Ok((name.to_ascii_lowercase(), after))
     }
 }
 
@@ -115,6 +172,8 @@ impl Escape {
             (Self::Json, b'"' | b'\\') => line.write_all(&[b'\\', byte]),
             (Self::Json, 8..=10 | 12 | 13) => line.write_all(&[b'\\', b"btn_fr"[usize::from(byte - 8)]]),
             (Self::Json, ..b' ') => write!(line, "\\u{byte:04X}"),
+            (Self::Header, ..=8 | b'\n'..b' ' | 0x7f) => write!(line, "%{byte:02X}"),
+            (Self::Html, b'"' | b'&' | b'\'' | b'<' | b'>') => write!(line, "&#{byte};"),
             _ => line.write_all(&[byte]),
         };
     }

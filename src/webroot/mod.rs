@@ -73,6 +73,10 @@ impl Root {
 
     /// `name` is a normalised path. Each step costs one system call, unless there is a link on the way.
     pub fn find(&self, name: &[u8]) -> Found {
+        // Only a site with `merge_slashes = false` has such paths. They must not get past a route for the folder.
+        if memchr::memmem::find(name, b"//").is_some() {
+            return Found::Absent;
+        }
         if let Some(hidden) = names::hidden_part(name) {
             return if fs::symlink_metadata(self.file(hidden)).is_ok() { Found::Barred } else { Found::Absent };
         }

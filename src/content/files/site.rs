@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use hyper::header::CONTENT_TYPE;
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
@@ -38,6 +39,10 @@ pub struct Disk {
 impl Disk {
     pub fn new(config_folder: &Path, server: &Credentials) -> Self {
         Self { config_folder: config_folder.into(), server: server.clone(), opener: OnceCell::new() }
+    }
+
+    pub fn config_folder(&self) -> &Path {
+        &self.config_folder
     }
 
     /// Present if a route needs it.
@@ -121,7 +126,12 @@ impl Static {
             None => self.choose(&root, &visit.request.path),
         });
         match (choice, &self.try_files) {
-            (Some(Choice::File(path)), _) => super::respond(self.opener, &path, visit.request, visit.reply).await,
+            (Some(Choice::File(path)), _) => {
+                if let Some(default) = visit.default_type.filter(|_| mime_guess::from_path(&path).is_empty()) {
+                    visit.reply.headers.entry(CONTENT_TYPE).or_insert_with(|| default.clone());
+                }
+                super::respond(self.opener, &path, visit.request, visit.reply).await
+            }
             (Some(Choice::Folder), _) => Ok(super::redirect_into_folder(visit.request, visit.reply)),
             (Some(Choice::Script(path)), _) => {
                 visit.request.path = path;

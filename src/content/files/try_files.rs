@@ -2,9 +2,10 @@
 
 use hyper::StatusCode;
 
+use crate::content::jump::{Jump, parse_path, render_path};
 use crate::content::{Answer, Visit};
-use crate::request::{Refusal, normalise_path};
-use crate::variables::{Escape, Template, View};
+use crate::request::Refusal;
+use crate::variables::Template;
 
 pub struct TryFiles {
     /// One that ends in `/` stands for a folder's index file.
@@ -14,8 +15,7 @@ pub struct TryFiles {
 
 enum Fallback {
     Status(StatusCode),
-    Named(String),
-    Path { path: Template, query: Template },
+    Jump(Jump),
 }
 
 impl TryFiles {
@@ -23,59 +23,35 @@ impl TryFiles {
         let Some((last, candidates @ [_, ..])) = written.split_last() else {
             return Err("needs a path to try, and last a fallback: a path, `@name` or `=404`".into());
         };
-        let path = |text: &str| match text.starts_with(['/', '$']) {
-            true => Template::parse(text, Escape::None),
-            false => Err(format!("{text:?} must start with `/` or a variable")),
-        };
         let fallback = if let Some(code) = last.strip_prefix('=') {
             let status = code.parse().ok().filter(|status: &StatusCode| (200..600).contains(&status.as_u16()));
             Fallback::Status(status.ok_or("a status must be from 200 to 599")?)
-        } else if last.starts_with('@') {
-            Fallback::Named(last.clone())
         } else {
-            // It is split before it is filled in, because `$uri` may hold a `?`.
-            let (before, query) = last.split_once('?').or(last.split_once("$is_args")).unwrap_or((last, ""));
-            Fallback::Path { path: path(before)?, query: Template::parse(query, Escape::None)? }
+            Fallback::Jump(Jump::parse(last)?)
         };
-        Ok(Self { candidates: candidates.iter().map(|text| path(text)).collect::<Result<_, _>>()?, fallback })
+        Ok(Self { candidates: candidates.iter().map(|text| parse_path(text)).collect::<Result<_, _>>()?, fallback })
     }
 
     pub fn templates(&self) -> Vec<&Template> {
-        let last = if let Fallback::Path { path, query } = &self.fallback { vec![path, query] } else { Vec::new() };
+        let last = if let Fallback::Jump(jump) = &self.fallback { jump.templates() } else { Vec::new() };
         self.candidates.iter().chain(last).collect()
     }
 
     pub fn paths(&self, visit: &Visit) -> Vec<Vec<u8>> {
-        self.candidates.iter().filter_map(|candidate| path(candidate, visit)).collect()
+        self.candidates.iter().filter_map(|candidate| render_path(candidate, &visit.view())).collect()
     }
 
     pub fn fall_back(&self, visit: Visit) -> Result<Answer, Refusal> {
         match &self.fallback {
-            Fallback::Status(StatusCode::NOT_FOUND) => return Err(Refusal::NotFound),
+            Fallback::Status(StatusCode::NOT_FOUND) => Err(Refusal::NotFound),
             Fallback::Status(status) => {
                 visit.reply.set_status_page(status.as_u16().into());
-                return Ok(Answer::Whole);
+                Ok(Answer::Whole)
             }
-            Fallback::Named(name) => visit.request.named_route = Some(name.as_bytes().into()),
-            Fallback::Path { path: template, query } => {
-                let query = render(query, &visit);
-                visit.request.path = path(template, &visit).ok_or(Refusal::NotFound)?;
-                visit.request.set_query(&query);
+            Fallback::Jump(jump) => {
+                jump.resolve(&visit.view()).ok_or(Refusal::NotFound)?.send(visit.request);
+                Ok(Answer::Redirected)
             }
         }
-        Ok(Answer::Redirected)
     }
-}
-
-fn render(template: &Template, visit: &Visit) -> Vec<u8> {
-    template.render(&View::new(visit.request, visit.reply, visit.identity, visit.values), b"")
-}
-
-/// Nothing if a variable, such as `$arg_name`, makes it climb.
-fn path(template: &Template, visit: &Visit) -> Option<Vec<u8>> {
-    let path = render(template, visit);
-    let climbs = path.split(|&byte| byte == b'/').any(|step| step == b"..");
-    // `$uri` has been decoded once already.
-    normalise_path(percent_encoding::percent_encode(&path, percent_encoding::NON_ALPHANUMERIC).to_string().as_bytes())
-        .filter(|_| !climbs)
 }

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use bytes::Bytes;
 use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderName, HeaderValue};
-use hyper::{HeaderMap, Method, StatusCode};
+use hyper::{HeaderMap, Method, StatusCode, Version};
 use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
 
 use super::{Call, DONE, Outcome, Results};
@@ -75,10 +75,34 @@ pub(super) fn push_headers(headers: &HeaderMap, results: &mut Results) -> f64 {
     results.count()
 }
 
+/// If the second number is set, the request's names are spelled as its client did, or else with a `:` before them.
 pub fn get_headers(call: &mut Call) -> Outcome {
-    let side = call.numbers[0];
+    let [side, is_raw, ..] = call.numbers;
     let (scope, results) = call.request()?;
-    Ok(push_headers(headers(scope, side), results))
+    if is_raw == 0.0 {
+        return Ok(push_headers(headers(scope, side), results));
+    }
+    let (head, is_http_2) = (scope.request.link.head.borrow().clone(), scope.request.head.version == Version::HTTP_2);
+    let lines = head.split(|&byte| byte == b'\n').skip(1).filter(|_| side == 0.0);
+    let mut sent: Vec<_> = lines.filter_map(|line| Some(&line[..memchr::memchr(b':', line)?])).collect();
+    for (name, value) in headers(scope, side).iter() {
+        match sent.iter().position(|spelled| spelled.eq_ignore_ascii_case(name.as_ref())) {
+            Some(at) => results.push(sent.remove(at)),
+            None if is_http_2 && side == 0.0 => results.push(name),
+            None => results.push(format!(":{name}")),
+        };
+        results.push(value);
+    }
+    Ok(results.count())
+}
+
+/// A light thread has failed, and nobody will wait for it.
+pub fn note_unwaited(call: &mut Call) -> Outcome {
+    let first_line = name_of(call.text[0]).lines().next().unwrap_or_default().chars().take(500).collect();
+    if let Some(scope) = &mut call.scope {
+        scope.context.unwaited_error.get_or_insert(first_line);
+    }
+    DONE
 }
 
 pub fn get_header(call: &mut Call) -> Outcome {

@@ -31,7 +31,7 @@ macro_rules! natives {
 
 natives! {
     http: get_variable set_variable get_headers get_header set_header get_status set_status set_method set_path
-        get_body load_body set_body print get_chunk set_chunk request_facts;
+        get_body load_body set_body print get_chunk set_chunk request_facts note_unwaited;
     capture: capture;
     events: event_count get_event set_extra set_topic drop_event redact set_user check_kafka_topic emit;
     text: escape_uri unescape_uri decode_args encode_base64 decode_base64 digest crc32 find_match log report;

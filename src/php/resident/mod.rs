@@ -43,11 +43,11 @@ impl Pool {
         (settings, scaling): (&Settings, &Scaling),
         script: &Script,
         request: &Request,
-        identity: &[(&str, &[u8])],
+        extra: &[(&str, &[u8])],
         reply: &mut Reply,
     ) -> Result<Option<Output>, Refusal> {
         let buffers = &request.link.account.buffers;
-        let (message, _memory) = self.message(settings, request, identity).await?;
+        let (message, _memory) = self.message(settings, request, extra).await?;
         // Every worker may have died while idle, or may want to be replaced.
         for _ in 0..=scaling.max_children {
             let lease = self.lease(scaling, request, script).await?;
@@ -72,7 +72,7 @@ impl Pool {
         &self,
         settings: &Settings,
         request: &Request,
-        identity: &[(&str, &[u8])],
+        extra: &[(&str, &[u8])],
     ) -> Result<(Message, Hold), Refusal> {
         let form = if settings.raw_body { None } else { Box::pin(form::parse(request, &settings.forms)).await? };
         let mut context = Context::of(request, settings.forms.max_input_vars);
@@ -85,8 +85,7 @@ impl Pool {
             }
         };
         context.uploads = tree.as_deref();
-        let ids = identity.iter().filter(|(_, id)| !id.is_empty());
-        context.attributes.extend(ids.map(|(name, id)| (*name, String::from_utf8_lossy(id))));
+        context.attributes.extend(extra.iter().map(|(name, id)| (*name, String::from_utf8_lossy(id))));
         context.attributes.insert("BEACONGATE_REQUEST_ID", request.id.to_string().into());
         let length = file.as_ref().map_or(body.len() as u64, |file| file.length());
         let opening = frame::request(&context.encode(), length).ok_or(Refusal::BodyTooLarge)?;

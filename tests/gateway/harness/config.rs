@@ -112,6 +112,16 @@ impl Config {
         )
     }
 
+    /// What `check` says of a config that it must refuse.
+    #[track_caller]
+    pub fn complaint(&self) -> String {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, self.text()).unwrap();
+        let output = super::beacongate().args(["check", "--config"]).arg(file.path()).output().unwrap();
+        assert!(!output.status.success(), "it is valid:\n{}", self.text());
+        String::from_utf8(output.stderr).unwrap()
+    }
+
     pub fn start(self) -> Gateway {
         Gateway::start_from(&self.text(), self)
     }
