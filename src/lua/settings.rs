@@ -65,6 +65,7 @@ pub struct Settings {
     pub(super) max_pending_timers: usize,
     #[default(256)]
     pub(super) max_running_timers: usize,
+    pub(super) trusted_certificate: Option<PathBuf>,
 }
 
 /// `[route.lua]`
@@ -137,6 +138,10 @@ impl Program {
             format!("/usr/local/lib/lua/5.1/?.so;/usr/lib/{}-linux-gnu/lua/5.1/?.so", std::env::consts::ARCH);
         settings.package_path = search_path(&settings.package_path, SYSTEM_PATH, folder);
         settings.package_cpath = search_path(&settings.package_cpath, &system_cpath, folder);
+        if let Some(path) = &mut settings.trusted_certificate {
+            *path = folder.join(&path);
+            Invalid::unless(path.is_file(), "trusted_certificate", &format!("{} is not a file", path.display()))?;
+        }
         let mut dicts = Vec::new();
         for (name, size) in &settings.shared_dicts {
             Invalid::unless(size.as_u64() >= 8 * KIB as u64, &format!("shared_dicts.{name}"), "must be at least 8KiB")?;
