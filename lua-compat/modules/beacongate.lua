@@ -109,13 +109,13 @@ function beacongate.set_ucid(id)
     check(native.set_user(id ~= nil and current.string_argument(id, 1, "set_ucid") or nil))
 end
 
--- Returns true, or nil and a message.
-function beacongate.try_emit(topic, payload, key, needs_kafka)
+-- Returns true, or nil and a message. `keeps_rejected` is for `resty.kafka.producer`.
+function beacongate.try_emit(topic, payload, key, keeps_rejected)
     need(SENDING)
     topic = current.string_argument(topic, 1, "emit")
     payload = type(payload) == "table" and json.encode(payload) or current.string_argument(payload, 2, "emit")
     key = key ~= nil and current.string_argument(key, 3, "emit") or ""
-    local outcome = native.emit(topic .. key, payload, #topic, needs_kafka and 1 or 0)
+    local outcome = native.emit(topic .. key, payload, #topic, keeps_rejected and 1 or 0)
     if outcome ~= outcome then return nil, text(1) end
     return true
 end

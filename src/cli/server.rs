@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use crate::admin::Admin;
 use crate::config::{Config, Source};
 use crate::journal::{Journal, Shutdown};
+use crate::lua::DictFolder;
 use crate::master::control::{FromServer, Handover, JournalDirs, Listen, Needs};
 use crate::master::{Signal, Signals};
 use crate::os::Channel;
@@ -29,6 +30,7 @@ struct Running {
     pools: Vec<Owner>,
     opener: Option<&'static Opener>,
     journal: Journal,
+    dicts: DictFolder,
     deliveries: Deliveries,
     drain_timeout: Duration,
     stop_delay: Duration,
@@ -46,6 +48,7 @@ pub async fn run() -> anyhow::Result<()> {
         Err(error) => return control.send(&FromServer::Failed(format!("{error:#}"))).await.map_err(|_| error),
     };
     let _ = control.send(&FromServer::Ready).await;
+    running.dicts.settle();
     let shutdown = running.serve(&mut control, &mut signals).await?;
     running.stop(shutdown, &mut signals).await
 }
@@ -83,7 +86,9 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     if let Some(opener) = config.opener {
         opener.start().await?;
     }
+    let mut dicts = DictFolder::new(&config.journal.memory_dir);
     credentials.assume()?;
+    dicts.open(&config.site.program, &config.journal)?;
 
     let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
     let (journal, writers) = Journal::open(config.journal.clone(), config.server.workers, subscriptions)
@@ -102,7 +107,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let admin = Admin::start(config.admin, for_admin, &config.pools, journal.health())?;
     // This thread accepts connections from here on.
     crate::os::never_preempt();
-    Ok(Running { server, admin, pools, opener: config.opener, journal, deliveries, drain_timeout, stop_delay })
+    Ok(Running { server, admin, pools, opener: config.opener, journal, dicts, deliveries, drain_timeout, stop_delay })
 }
 
 impl Running {
@@ -136,8 +141,9 @@ impl Running {
     }
 
     async fn stop(self, mut shutdown: Shutdown, signals: &mut Signals) -> anyhow::Result<()> {
-        let Self { server, admin, pools, journal, mut deliveries, drain_timeout, stop_delay, .. } = self;
+        let Self { server, admin, pools, journal, dicts, mut deliveries, drain_timeout, stop_delay, .. } = self;
         if matches!(shutdown, Shutdown::Stop) {
+            dicts.remove();
             admin.announce_stop();
             tokio::time::sleep(stop_delay).await;
         }

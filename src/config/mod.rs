@@ -20,7 +20,6 @@ use crate::intake::{self, SourceSettings};
 use crate::os::Credentials;
 use crate::os::opener::Opener;
 use crate::pipeline::{Route, RouteSettings, Router, Shared, Site, SiteSettings, Sites};
-use crate::record::Topic;
 use crate::request::Proxies;
 use crate::units::Invalid;
 use crate::{admin, journal, logging, lua, php, server, sink};
@@ -139,11 +138,7 @@ impl Config {
             }
         }
         program.check_modules()?;
-        let sinks = sinks::read(sink, &folder, &routes, &program.settings.topics)?;
-        let kafka_sinks: Vec<_> = sinks.iter().filter(|sink| sink.is_kafka()).collect();
-        let in_kafka = |topic: &&Topic| kafka_sinks.iter().any(|sink| sink.subscription.takes(topic));
-        program.kafka_topics =
-            kafka_sinks.first().map(|_| program.settings.topics.iter().filter(in_kafka).cloned().collect());
+        let sinks = sinks::read(sink, &folder, &routes, &mut program.settings)?;
 
         let site = Site {
             router: Router::new(routes, sites),
@@ -154,7 +149,7 @@ impl Config {
             send_timeout: server.send_timeout,
             body_timeout: server.body_timeout,
             underscores_in_headers: server.underscores_in_headers,
-            script_failures: None,
+            script_failures: program.rejected_topic().map(intake::Recording::of_failures),
             program,
         };
         let (pools, opener) = (pools.into_values().collect(), disk.into_opener());

@@ -97,6 +97,12 @@ impl Intake {
         Self { loss: Some(self.loss.get_or_insert_default().clone()), ..Self::default() }
     }
 
+    /// Makes the commit fail, and with it the request, because something that a script sent cannot be kept.
+    pub fn refuse_commit(&mut self, refusal: Refusal) {
+        self.loss.get_or_insert_default();
+        self.note_loss(refusal);
+    }
+
     pub fn note_loss(&self, refusal: Refusal) {
         self.loss.iter().for_each(|loss| loss.update(|earlier| earlier.or(Some(refusal))));
     }

@@ -243,7 +243,7 @@ impl Intake {
         };
         store
             .commit(size, fill, &self.outbox, ending.may_wait)
-            .inspect(|()| store.count(batch, self.source, self.outbox.len()))
+            .inspect(|()| store.count(batch, self.source, &self.outbox))
     }
 }
 

@@ -54,7 +54,8 @@ impl Store {
         }
     }
 
-    /// Commits what `fill` pushes, which takes `size` bytes, and the outbox: all or nothing.
+    /// Commits what `fill` pushes, which takes `size` bytes, and the outbox: all or nothing. A rejected record in
+    /// the outbox has its `Fault` as its tag.
     pub fn commit(
         &self,
         size: usize,
@@ -68,13 +69,16 @@ impl Store {
         }
         let committed = self.writer.borrow_mut().commit(size, |commit| {
             fill(commit);
-            for entry in outbox.iter() {
+            for (entry, fault) in outbox.iter().zip(outbox.tags()) {
                 commit.push(entry.topic, entry.key, entry.time, &[entry.payload]);
-                self.tap.borrow_mut().offer(Kind::Accepted, entry.time, entry.topic, &[entry.payload]);
+                let kind = if fault.is_some() { Kind::Rejected } else { Kind::Accepted };
+                self.tap.borrow_mut().offer(kind, entry.time, entry.topic, &[entry.payload]);
             }
         });
-        if committed.is_ok() && !outbox.is_empty() {
-            self.accepted.add(outbox.len());
+        if committed.is_ok() {
+            for fault in outbox.tags() {
+                fault.map_or(&self.accepted, |fault| &self.rejected[usize::from(fault)]).add(1);
+            }
         }
         match committed {
             Ok(()) => {
@@ -101,15 +105,16 @@ impl Store {
         (4 * outage).clamp(*RETRY_AFTER.start(), *RETRY_AFTER.end())
     }
 
-    /// `lines` were in the outbox, and so count as accepted already.
-    pub(super) fn count(&self, batch: &Batch, source: Option<&Source>, lines: usize) {
+    /// The outbox is in the totals already, but not in its source's.
+    pub(super) fn count(&self, batch: &Batch, source: Option<&Source>, outbox: &Entries) {
         let rejections = batch.events.iter().filter_map(|event| event.rejection.as_ref());
         let rejected = rejections.inspect(|rejection| self.rejected[rejection.fault as usize].add(1)).count();
         let accepted = batch.events.iter().filter(|event| !event.is_dropped).count() - rejected;
         self.accepted.add(accepted);
         if let Some(source) = source {
-            source.accepted.add(accepted + lines);
-            source.rejected.add(rejected);
+            let rejected_messages = outbox.tags().flatten().count();
+            source.accepted.add(accepted + outbox.len() - rejected_messages);
+            source.rejected.add(rejected + rejected_messages);
         }
     }
 }

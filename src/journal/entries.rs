@@ -13,13 +13,23 @@ pub struct Entries {
 struct Head {
     time: i64,
     lengths: [u32; 3],
+    tag: Option<u8>,
 }
 
 impl Entries {
-    pub fn push(&mut self, Entry { topic, key, time, payload }: Entry) {
+    pub fn push(&mut self, entry: Entry) {
+        self.push_tagged(entry, None);
+    }
+
+    /// The tag is the caller's own note, and does not go into the journal.
+    pub fn push_tagged(&mut self, Entry { topic, key, time, payload }: Entry, tag: Option<u8>) {
         let fields = [topic.as_bytes(), key, payload];
         fields.iter().for_each(|field| self.bytes.extend_from_slice(field));
-        self.heads.push(Head { time, lengths: fields.map(|field| field.len() as u32) });
+        self.heads.push(Head { time, lengths: fields.map(|field| field.len() as u32), tag });
+    }
+
+    pub fn tags(&self) -> impl Iterator<Item = Option<u8>> {
+        self.heads.iter().map(|head| head.tag)
     }
 
     pub fn len(&self) -> usize {

@@ -24,9 +24,11 @@ mod maintenance;
 mod mapping;
 mod owed;
 mod reader;
+mod room;
 mod space;
 mod spill;
 mod stream;
+mod subscription;
 mod succession;
 mod waiting;
 mod writer;
@@ -41,12 +43,13 @@ use smart_default::SmartDefault;
 
 pub use cursor::Cursor;
 pub use entries::Entries;
-pub use folders::{create_private, prepare, try_lock};
+pub use folders::{create_private, create_whole, prepare, try_lock};
 pub use format::{Entry, entry_size};
 pub use health::Health;
 pub use maintenance::Shutdown;
 pub use owed::folders_with_backlog;
 pub use reader::Progress;
+pub use subscription::{Subscription, covers};
 pub use waiting::Waiting;
 pub use writer::{Commit, Writer};
 
@@ -75,19 +78,6 @@ impl Settings {
         let message = format!("must be at least {least}KiB for {workers} worker(s)");
         Invalid::unless(self.memory_limit >= least * KIB, "memory_limit", message)?;
         Invalid::unless(self.memory_dir != self.spill_dir, "spill_dir", "must differ from memory_dir")
-    }
-}
-
-/// A sink's name and the topics that it takes. No topics means all.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Subscription {
-    pub sink: String,
-    pub topics: Vec<String>,
-}
-
-impl Subscription {
-    pub fn takes(&self, topic: &str) -> bool {
-        self.topics.is_empty() || self.topics.iter().any(|taken| taken == topic)
     }
 }
 

@@ -46,7 +46,7 @@ pub fn claims(configured: &[Subscription], saved: Vec<Claim>, newcomers_start: u
 }
 
 fn overlap(a: &Subscription, b: &Subscription) -> bool {
-    a.topics.is_empty() || a.topics.iter().any(|topic| b.takes(topic))
+    a.topics.is_empty() || a.topics.iter().any(|topic| b.takes_some_of(topic))
 }
 
 #[cfg(test)]

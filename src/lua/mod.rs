@@ -15,8 +15,10 @@ mod pcre;
 mod runtime;
 mod scope;
 mod settings;
+mod topics;
 mod watchdog;
 
+pub use dict::Folder as DictFolder;
 pub use runtime::{Captured, Runtime, Services, Step, Subrequest};
 pub use scope::{Context, Scope};
 pub use settings::{Handler, Handlers, Phase, Program, Settings, WrittenHandlers};

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -11,7 +10,8 @@ use serde::Deserialize;
 use smart_default::SmartDefault;
 
 use super::dict::Dict;
-use crate::record::Topic;
+use super::topics::Topics;
+use crate::record::{Topic, TopicPattern};
 use crate::units::{self, Invalid, KIB, MIB};
 
 /// What `;;` stands for: where Debian and LuaRocks put modules.
@@ -46,7 +46,11 @@ pub struct Settings {
     init_worker: Option<Code>,
     shared_dicts: BTreeMap<String, ByteSize>,
     #[serde(deserialize_with = "units::one_or_list")]
-    pub topics: Vec<Topic>,
+    pub topics: Vec<TopicPattern>,
+    #[default(256)]
+    max_topics: usize,
+    /// The config fills it in if it follows from `topics`.
+    pub rejected_topic: Option<Topic>,
     #[default(LogLevel::Warn)]
     pub(super) log_level: LogLevel,
     #[serde(deserialize_with = "units::size")]
@@ -120,14 +124,13 @@ pub(super) struct Chunk {
 /// All the Lua of a config, and what its workers share.
 pub struct Program {
     pub settings: Settings,
-    /// The `topics` that a Kafka sink takes. `None` if there is no such sink.
-    pub kafka_topics: Option<Vec<Topic>>,
     /// As in nginx, a variable that one route declares can be set on any.
     pub variables: BTreeSet<String>,
     pub(super) folder: PathBuf,
     pub(super) chunks: Vec<Chunk>,
     pub(super) startup: Vec<Handler>,
-    pub(super) dicts: Vec<(String, Mutex<Dict>)>,
+    pub(super) dicts: Vec<(String, Dict)>,
+    pub(super) topics: Topics,
 }
 
 impl Program {
@@ -140,17 +143,19 @@ impl Program {
         settings.package_cpath = search_path(&settings.package_cpath, &system_cpath, folder);
         if let Some(path) = &mut settings.trusted_certificate {
             *path = folder.join(&path);
-            Invalid::unless(path.is_file(), "trusted_certificate", &format!("{} is not a file", path.display()))?;
+            Invalid::unless(path.is_file(), "trusted_certificate", format!("{} is not a file", path.display()))?;
         }
+        Invalid::unless(settings.max_topics > 0, "max_topics", "must be more than zero")?;
+        let topics = Topics::new(&settings.topics, settings.max_topics);
         let mut dicts = Vec::new();
         for (name, size) in &settings.shared_dicts {
-            Invalid::unless(size.as_u64() >= 8 * KIB as u64, &format!("shared_dicts.{name}"), "must be at least 8KiB")?;
-            dicts.push((name.clone(), Mutex::new(Dict::new(size.as_u64() as usize))));
+            let is_in_range = (8 * KIB..=65_536 * MIB).contains(&(size.as_u64() as usize));
+            Invalid::unless(is_in_range, &format!("shared_dicts.{name}"), "must be at least 8KiB, and at most 64GiB")?;
+            dicts.push((name.clone(), Dict::new(size.as_u64() as usize)));
         }
         let (init, init_worker) = (settings.init.take(), settings.init_worker.take());
         let (variables, folder) = (BTreeSet::new(), folder.into());
-        let mut program =
-            Self { settings, kafka_topics: None, variables, folder, chunks: Vec::new(), startup: Vec::new(), dicts };
+        let mut program = Self { settings, variables, folder, chunks: Vec::new(), startup: Vec::new(), dicts, topics };
         for (code, phase, key) in [(init, Phase::Init, "init"), (init_worker, Phase::InitWorker, "init_worker")] {
             let handler = program.add(code, phase, "lua", key)?;
             program.startup.extend(handler);
@@ -160,6 +165,11 @@ impl Program {
 
     pub fn is_empty(&self) -> bool {
         self.chunks.is_empty()
+    }
+
+    /// Where what scripts could not send is kept. Present whenever the config shows that they may send.
+    pub fn rejected_topic(&self) -> Option<&Topic> {
+        self.settings.rejected_topic.as_ref()
     }
 
     /// `table` is where they stand in the config, which is how errors name inline code.
@@ -195,11 +205,20 @@ impl Program {
     }
 
     /// Compiles the modules that handlers `require` by a literal name, and theirs in turn, without running any.
+    /// If one of them names the Kafka producer, there must be a topic for what it sends.
     pub fn check_modules(&self) -> Result<(), Invalid> {
         let require = regex::bytes::Regex::new(r#"\brequire\s*\(?\s*["']([\w./-]+)["']"#).expect("a valid regex");
+        let producer = regex::bytes::Regex::new(r#"["'\[]resty[./]kafka[./]producer["'\]]"#).expect("a valid regex");
+        let has_topic = !self.settings.topics.is_empty() || self.rejected_topic().is_some();
         let (compiler, mut seen) = (mlua::Lua::new(), BTreeSet::new());
         let mut sources: Vec<_> = self.chunks.iter().map(|chunk| chunk.source.clone()).collect();
         while let Some(source) = sources.pop() {
+            Invalid::unless(
+                has_topic || !producer.is_match(&source),
+                "lua.topics",
+                "a script loads resty.kafka.producer, so list the topics that it sends to, or set lua.rejected_topic \
+                 to keep all its messages there",
+            )?;
             for name in require.captures_iter(&source).map(|found| String::from_utf8_lossy(&found[1]).into_owned()) {
                 let paths =
                     self.settings.package_path.split(';').map(|path| path.replace('?', &name.replace('.', "/")));

@@ -2,12 +2,14 @@
 
 mod envelope;
 pub mod json;
+mod message;
 pub mod parts;
 pub mod saved;
 mod topic;
 
 pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender, write_time};
-pub use topic::Topic;
+pub use message::Message;
+pub use topic::{Topic, TopicPattern};
 
 macro_rules! faults {
     ($($variant:ident = $code:literal,)*) => {
@@ -31,10 +33,13 @@ faults! {
     InvalidGzip = "invalid_gzip",
     InvalidJson = "invalid_json",
     InvalidMultipart = "invalid_multipart",
+    InvalidTopic = "invalid_topic",
     InvalidUtf8 = "invalid_utf8",
     InvalidZstd = "invalid_zstd",
     NotAnObject = "not_an_object",
     ScriptError = "script_error",
     SparePayload = "spare_payload",
+    TooManyTopics = "too_many_topics",
+    UnlistedTopic = "unlisted_topic",
     UnsupportedEncoding = "unsupported_encoding",
 }

@@ -58,3 +58,37 @@ impl fmt::Display for Topic {
         formatter.write_str(&self.0)
     }
 }
+
+/// A topic, or a name with one `*` that stands for many.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+pub struct TopicPattern(String);
+
+impl TopicPattern {
+    /// `None` if it has a `*`.
+    pub fn topic(&self) -> Option<Topic> {
+        Topic::try_from(self.0.clone()).ok()
+    }
+}
+
+impl TryFrom<String> for TopicPattern {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        match Topic::try_from(text.replacen('*', "x", 1)) {
+            Ok(_) => Ok(Self(text)),
+            Err(_) if text.contains('*') => {
+                Err(format!("{text:?} is not a pattern of topics: use one `*`, with letters, digits, `.`, `_` or `-`"))
+            }
+            Err(message) => Err(message),
+        }
+    }
+}
+
+impl Deref for TopicPattern {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.0
+    }
+}

@@ -12,7 +12,6 @@ mod lines;
 mod returns;
 mod syslog;
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -22,7 +21,7 @@ pub use delivery::Deadline;
 pub use direct::Direct;
 pub use file::reopen as reopen_files;
 
-use crate::journal::{Entry, Subscription};
+use crate::journal::{Entry, Subscription, covers};
 use crate::logging::Throttle;
 use crate::metrics::{Metric, Tally};
 use crate::record::Topic;
@@ -95,8 +94,8 @@ impl Kind {
 pub struct Settings {
     pub subscription: Subscription,
     kind: Kind,
-    /// Where each topic's oversize records go.
-    rejected_topics: HashMap<Topic, Topic>,
+    /// Where the oversize records of a topic or a pattern go. The first that fits counts.
+    rejected_topics: Vec<(String, Topic)>,
     /// Folder for state that must survive a restart, such as a torn-write marker.
     state_dir: Option<PathBuf>,
     split: Tally,
@@ -104,13 +103,9 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn new(subscription: Subscription, kind: Kind, rejected_topics: HashMap<Topic, Topic>) -> Self {
+    pub fn new(subscription: Subscription, kind: Kind, rejected_topics: Vec<(String, Topic)>) -> Self {
         let split = SPLIT.labelled("sink", &subscription.sink);
         Self { subscription, kind, rejected_topics, state_dir: None, split, split_log: Throttle::new() }
-    }
-
-    pub fn is_kafka(&self) -> bool {
-        matches!(self.kind, Kind::Kafka(_))
     }
 
     fn open(&self) -> anyhow::Result<Box<dyn Sink>> {
@@ -129,8 +124,8 @@ impl Settings {
         if entry.payload.len() <= sink.room(entry.topic) {
             return sink.send(entry);
         }
-        let rejected =
-            self.rejected_topics.get(entry.topic).map_or_else(|| Topic::rejected_name(entry.topic), Topic::to_string);
+        let listed = self.rejected_topics.iter().find(|(pattern, _)| covers(pattern, entry.topic));
+        let rejected = listed.map_or_else(|| Topic::rejected_name(entry.topic), |(_, topic)| topic.to_string());
         self.split.add(1);
         if self.split_log.allows() {
             let (name, length, room) = (&self.subscription.sink, entry.payload.len(), sink.room(entry.topic));

@@ -77,6 +77,25 @@ fn a_full_tmpfs_gives_503_until_there_is_room() {
 
 #[test]
 #[ignore = "needs root"]
+fn shared_dictionaries_get_only_the_room_that_the_journal_leaves_and_work_on_a_full_tmpfs() {
+    let (volume, outlet) = (SmallVolume::mount(), Outlet::up());
+    let config = |dicts: &str| {
+        let fill = "lua.content = 'ngx.print((ngx.shared.a:set(1, ([[x]]):rep(5e5))))'";
+        let config = Config::new().journal("memory_limit = '1MiB'").sink("out", &outlet.sink()).without_record_file();
+        let config = config.route(&format!("path = '/fill'\ncontent = 'lua'\n{fill}"));
+        config.table("[lua]", &format!("shared_dicts = {{ {dicts} }}"))
+    };
+    let mut gateway = volume.serve("memory", config("a = '600KiB'"));
+    gateway.configure(&config("a = '600KiB', b = '600KiB'").text());
+    assert!(gateway.fail_to_reload().contains("beside journal.memory_limit"));
+    volume.fill();
+    gateway.configure(&config("a = '600KiB', b = '8KiB'").text());
+    assert!(gateway.fail_to_reload().contains("beside journal.memory_limit"));
+    assert_eq!(gateway.send(&Request::get("/fill")).text(), "true");
+}
+
+#[test]
+#[ignore = "needs root"]
 fn a_tmpfs_smaller_than_memory_limit_and_a_full_spill_give_503_until_the_sink_is_back() {
     let (volume, mut outlet) = (SmallVolume::mount(), Outlet::down());
     let config = Config::new().journal("memory_limit = '4MiB'\nspill_limit = '4KiB'").sink("out", &outlet.sink());

@@ -1,11 +1,15 @@
 //! A request's events, and what scripts send to the journal.
 
+use jiff::Timestamp;
+
 use super::{Call, DONE, Outcome};
 use crate::beacon::{Edit, Event, Paths};
 use crate::intake::State;
 use crate::journal::{Entries, Entry};
-use crate::lua::{Program, Scope};
-use crate::record::Topic;
+use crate::lua::Scope;
+use crate::lua::topics::Unusable;
+use crate::record::{Fault, Message};
+use crate::request::Refusal;
 use crate::units::MIB;
 
 const MAX_OUTBOX: usize = 16 * MIB;
@@ -23,11 +27,6 @@ fn event<'a>(scope: &'a mut Scope, index: f64) -> Result<&'a mut Event, String> 
         .get_mut(index as usize)
         .filter(|_| !is_committed)
         .ok_or_else(|| "the event has been committed".into())
-}
-
-fn listed(name: &[u8], mut topics: impl Iterator<Item = &'static Topic>) -> Result<&'static Topic, String> {
-    let found = topics.find(|topic| topic.as_bytes() == name);
-    found.ok_or_else(|| format!("topic \"{}\" is not listed in lua.topics", name.escape_ascii()))
 }
 
 pub fn event_count(call: &mut Call) -> Outcome {
@@ -58,7 +57,8 @@ pub fn set_extra(call: &mut Call) -> Outcome {
 pub fn set_topic(call: &mut Call) -> Outcome {
     let (name, index, program) = (call.text[0], call.numbers[0], call.runtime.program);
     let scope = call.request()?.0;
-    event(scope, index)?.chosen_topic = Some(listed(name, scope.topics.iter().chain(&program.settings.topics))?);
+    let of_route = scope.topics.iter().find(|topic| topic.as_bytes() == name);
+    event(scope, index)?.chosen_topic = Some(of_route.map_or_else(|| program.topics.admit(name), Ok)?);
     DONE
 }
 
@@ -107,35 +107,47 @@ pub fn set_user(call: &mut Call) -> Outcome {
     DONE
 }
 
-fn kafka_topic(name: &[u8], program: &'static Program) -> Result<&'static Topic, String> {
-    let taken = program.kafka_topics.as_ref().ok_or("no Kafka sink is configured")?;
-    let topic = listed(name, program.settings.topics.iter())?;
-    if taken.contains(topic) { Ok(topic) } else { Err(format!("no Kafka sink takes the topic \"{topic}\"")) }
-}
-
 pub fn check_kafka_topic(call: &mut Call) -> Outcome {
-    kafka_topic(call.text[0], call.runtime.program).and(DONE)
+    call.runtime.program.topics.check(call.text[0])?;
+    DONE
 }
 
-/// The first string is the topic and then the key, cut at the first number. The second number asks for Kafka.
+/// The first string is the topic and then the key, cut at the first number. If the second number is set, a message
+/// for a topic that cannot be used is kept as a rejected record.
 pub fn emit(call: &mut Call) -> Outcome {
-    let ((topic, key), program) = (call.text[0].split_at(call.numbers[0] as usize), call.runtime.program);
-    let topic = if call.numbers[1] == 0.0 {
-        listed(topic, program.settings.topics.iter())
-    } else {
-        kafka_topic(topic, program)
-    }?;
+    let ((topic, key), payload) = (call.text[0].split_at(call.numbers[0] as usize), call.text[1]);
     if key.len() > MAX_KEY {
         return Err(format!("the key is longer than {MAX_KEY} bytes"));
     }
+    let time = call.scope.as_ref().map_or_else(Timestamp::now, |scope| scope.request.time);
+    match call.runtime.program.topics.admit(topic) {
+        Ok(topic) => send(call, Entry { topic, key, time: time.as_millisecond(), payload }, payload.len(), None),
+        Err(unusable) if call.numbers[1] == 0.0 => Err(unusable.into()),
+        Err(unusable) => reject(call, &Message { topic, key, payload }, time, &unusable),
+    }
+}
 
-    let time = call.scope.as_ref().map_or_else(jiff::Timestamp::now, |scope| scope.request.time).as_millisecond();
+fn reject(call: &mut Call, message: &Message, time: Timestamp, Unusable { fault, detail }: &Unusable) -> Outcome {
+    let Some(topic) = call.runtime.program.rejected_topic() else {
+        // Scripts seldom look at the result, and the client must not be told that all is well.
+        call.scope.iter_mut().for_each(|scope| scope.intake.refuse_commit(Refusal::ScriptFailed));
+        return Err(format!("{detail}, and there is no lua.rejected_topic to keep its message"));
+    };
+    let payload = &message.rejected(topic, time, *fault, detail);
+    let entry = Entry { topic, key: b"", time: time.as_millisecond(), payload };
+    send(call, entry, message.topic.len() + message.payload.len(), Some(*fault))?;
+    call.runtime.report(format!("resty.kafka.producer: {detail}; its message goes to {topic}").as_bytes());
+    DONE
+}
+
+/// `size` is that of what the script gave, so that base64 does not take a message past the limit.
+fn send(call: &mut Call, entry: Entry, size: usize, fault: Option<Fault>) -> Outcome {
     let mut own = Entries::default();
     let outbox = call.scope.as_mut().map_or(&mut own, |scope| &mut scope.intake.outbox);
-    if outbox.size() + call.text[1].len() > MAX_OUTBOX {
+    if outbox.size() + size > MAX_OUTBOX {
         return Err("a request may send at most 16 MiB".into());
     }
-    outbox.push(Entry { topic, key, time, payload: call.text[1] });
+    outbox.push_tagged(entry, fault.map(|fault| fault as u8));
     // A timer has no request whose commit it could join.
     if own.is_empty() || call.runtime.services.commit(&own) { DONE } else { Err("the journal is full".into()) }
 }

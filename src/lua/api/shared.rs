@@ -2,163 +2,164 @@
 //!
 //! A value crosses as its kind (0 nil, 1 boolean, 2 number, 3 string) and a number or a string.
 
-use std::collections::VecDeque;
-use std::sync::{MutexGuard, PoisonError};
-use std::time::Instant;
-
 use super::time::duration;
 use super::{Call, DONE, Outcome, Results};
-use crate::lua::dict::{Dict, Item, Value};
+use crate::lua::dict::{End, Item, Store, Value, now};
 
-fn dict(call: &Call) -> MutexGuard<'static, Dict> {
-    call.runtime.program.dicts[call.numbers[0] as usize].1.lock().unwrap_or_else(PoisonError::into_inner)
+fn locked(call: &mut Call, work: impl FnOnce(&mut Store, &mut Results) -> Outcome) -> Outcome {
+    let (name, dict) = &call.runtime.program.dicts[call.numbers[0] as usize];
+    dict.with(name, |store| work(store, call.results))
 }
 
 /// From the second and third numbers, and the second string. The kind is the low two bits of its number.
-fn argument(call: &Call) -> Option<Value> {
+fn argument<'a>(call: &Call<'a, '_>) -> Option<Value<&'a [u8]>> {
     match call.numbers[1] as u8 & 3 {
         0 => None,
         1 => Some(Value::Boolean(call.numbers[2] != 0.0)),
         2 => Some(Value::Number(call.numbers[2])),
-        _ => Some(Value::Text(call.text[1].into())),
+        _ => Some(Value::Text(call.text[1])),
     }
 }
 
-fn give(value: &Value, results: &mut Results) -> Outcome {
+fn give_text<'a>(pieces: impl Iterator<Item = &'a [u8]>, results: &mut Results) -> f64 {
+    pieces.for_each(|piece| results.bytes.extend_from_slice(piece));
+    results.close()
+}
+
+fn give<'a>(value: Value<impl Iterator<Item = &'a [u8]>>, results: &mut Results) -> Outcome {
     let (kind, number) = match value {
-        Value::Boolean(flag) => (1.0, u8::from(*flag).into()),
-        Value::Number(number) => (2.0, *number),
-        Value::Text(text) => (3.0, results.push(text)),
-        Value::List(..) => return Err("value is a list".into()),
+        Value::Boolean(flag) => (1.0, u8::from(flag).into()),
+        Value::Number(number) => (2.0, number),
+        Value::Text(pieces) => (3.0, give_text(pieces, results)),
+        Value::List(_) => return Err("value is a list".into()),
     };
     results.numbers.push(number);
     Ok(kind)
 }
 
-fn expiry(seconds: f64) -> Option<Instant> {
-    (seconds > 0.0).then(|| Instant::now() + duration(seconds))
+fn expiry(seconds: f64) -> Option<u64> {
+    (seconds > 0.0).then(|| now() + duration(seconds).as_nanos() as u64)
 }
 
 /// The second number allows a stale item. Gives the value, the flags and whether it is stale.
 pub fn dict_get(call: &mut Call) -> Outcome {
-    let mut dict = dict(call);
-    let Some(item) = dict.touch(call.text[0]).filter(|item| call.numbers[1] != 0.0 || !item.is_stale()) else {
-        return DONE;
-    };
-    let kind = give(&item.value, call.results);
-    call.results.numbers.extend([item.flags.cast_signed().into(), f64::from(u8::from(item.is_stale()))]);
-    kind
+    let (key, allows_stale) = (call.text[0], call.numbers[1] != 0.0);
+    locked(call, |store, results| {
+        let Some(item) = store.touch(key) else { return DONE };
+        let is_stale = store.is_stale(item);
+        if is_stale && !allows_stale {
+            return DONE;
+        }
+        let kind = give(store.value(item), results);
+        results.numbers.extend([store.flags(item).cast_signed().into(), f64::from(u8::from(is_stale))]);
+        kind
+    })
 }
 
 /// The kind's number also has bits for "only if absent" (4), "only if present" (8) and "evict nothing" (16).
 /// The fourth number is the lifetime and the fifth the flags. Returns whether fresh items were evicted.
 pub fn dict_store(call: &mut Call) -> Outcome {
-    let (mut dict, key, mode) = (dict(call), call.text[0], call.numbers[1] as u8);
-    match dict.fresh(key) {
-        Some(_) if mode & 4 != 0 => return Err("exists".into()),
-        None if mode & 8 != 0 => return Err("not found".into()),
-        _ => {}
-    }
-    let Some(value) = argument(call) else {
-        dict.remove(key);
-        return DONE;
-    };
-    let has_evicted = dict.make_room(key, &value, 0, mode & 16 == 0).ok_or("no memory")?;
-    dict.insert(key, Item { value, flags: call.numbers[4] as i64 as u32, expires: expiry(call.numbers[3]) });
-    Ok(u8::from(has_evicted).into())
+    let (key, value, [_, mode, _, lifetime, flags]) = (call.text[0], argument(call), call.numbers);
+    let mode = mode as u8;
+    locked(call, |store, _| {
+        if mode & 4 != 0 && store.fresh(key).is_some() {
+            return Err("exists".into());
+        }
+        if mode & 8 != 0 && store.fresh(key).is_none() {
+            return Err("not found".into());
+        }
+        let Some(value) = value else {
+            store.touch(key).into_iter().for_each(|item| store.remove(item));
+            return DONE;
+        };
+        let (item, has_evicted) = store.put(key, value, flags as i64 as u32, mode & 16 == 0).ok_or("no memory")?;
+        store.set_expiry(item, expiry(lifetime));
+        Ok(u8::from(has_evicted).into())
+    })
 }
 
 /// The numbers are the step, whether there is an initial value, that value, and its lifetime. Gives the sum.
 pub fn dict_incr(call: &mut Call) -> Outcome {
-    let (mut dict, key, [_, step, has_initial, initial, lifetime]) = (dict(call), call.text[0], call.numbers);
-    match dict.fresh(key) {
-        Some(Item { value: Value::Number(number), .. }) => {
-            *number += step;
-            call.results.numbers.push(*number);
+    let (key, [_, step, has_initial, initial, lifetime]) = (call.text[0], call.numbers);
+    locked(call, |store, results| match store.fresh(key) {
+        Some(item) => {
+            let Value::Number(number) = store.value(item) else { return Err("not a number".into()) };
+            store.set_number(item, number + step);
+            results.numbers.push(number + step);
             DONE
         }
-        Some(_) => Err("not a number".into()),
         None if has_initial == 0.0 => Err("not found".into()),
         None => {
-            let value = Value::Number(initial + step);
-            let has_evicted = dict.make_room(key, &value, 0, true).ok_or("no memory")?;
-            dict.insert(key, Item { value, flags: 0, expires: expiry(lifetime) });
-            call.results.numbers.push(initial + step);
+            let (item, has_evicted) = store.put(key, Value::Number(initial + step), 0, true).ok_or("no memory")?;
+            store.set_expiry(item, expiry(lifetime));
+            results.numbers.push(initial + step);
             Ok(u8::from(has_evicted).into())
         }
-    }
+    })
 }
 
-/// Takes a list out of the dictionary, lets `change` at it, and puts it back unless it is empty.
-fn with_list(
-    dict: &mut Dict,
-    key: &[u8],
-    change: impl FnOnce(&mut Dict, &mut VecDeque<Value>, &mut usize) -> Outcome,
-) -> Outcome {
-    if dict.fresh(key).is_some_and(|item| !matches!(item.value, Value::List(..))) {
-        return Err("value not a list".into());
+/// The fresh list under `key`, and its length.
+fn list(store: &mut Store, key: &[u8]) -> Result<(Option<Item>, u32), String> {
+    let item = store.fresh(key);
+    match item.map(|item| store.value(item)) {
+        None => Ok((None, 0)),
+        Some(Value::List(length)) => Ok((item, length)),
+        Some(_) => Err("value not a list".into()),
     }
-    let (mut list, mut size, expires) = match dict.remove(key).filter(|item| !item.is_stale()) {
-        Some(Item { value: Value::List(list, size), expires, .. }) => (list, size, expires),
-        _ => (VecDeque::new(), 0, None),
-    };
-    let outcome = change(dict, &mut list, &mut size);
-    if !list.is_empty() {
-        dict.insert(key, Item { value: Value::List(list, size), flags: 0, expires });
-    }
-    outcome
 }
 
 /// The kind's number has a bit (4) for the left end. Returns the length.
 pub fn dict_push(call: &mut Call) -> Outcome {
     let (key, value) = (call.text[0], argument(call).ok_or("bad value type")?);
-    with_list(&mut dict(call), key, |dict, list, size| {
-        dict.make_room(key, &value, *size, false).ok_or("no memory")?;
-        *size += value.size();
-        if call.numbers[1] as u8 & 4 == 0 {
-            list.push_back(value)
-        } else {
-            list.push_front(value)
-        }
-        Ok(list.len() as f64)
+    let end = if call.numbers[1] as u8 & 4 == 0 { End::Right } else { End::Left };
+    locked(call, |store, _| {
+        let (list, _) = list(store, key)?;
+        Ok(store.push(key, list, end, value).ok_or("no memory")?.into())
     })
 }
 
 /// The second number chooses the left end.
 pub fn dict_pop(call: &mut Call) -> Outcome {
-    with_list(&mut dict(call), call.text[0], |_, list, size| {
-        let Some(value) = (if call.numbers[1] == 0.0 { list.pop_back() } else { list.pop_front() }) else {
-            return DONE;
-        };
-        *size -= value.size();
-        give(&value, call.results)
+    let (key, end) = (call.text[0], if call.numbers[1] == 0.0 { End::Right } else { End::Left });
+    locked(call, |store, results| {
+        let (Some(list), _) = list(store, key)? else { return DONE };
+        let kind = give(store.peek(list, end), results);
+        store.pop(list, end);
+        kind
     })
 }
 
 pub fn dict_length(call: &mut Call) -> Outcome {
-    with_list(&mut dict(call), call.text[0], |_, list, _| Ok(list.len() as f64))
+    let key = call.text[0];
+    locked(call, |store, _| Ok(list(store, key)?.1.into()))
 }
 
 /// Sets the lifetime to the third number if the second is set. Returns the seconds left, or 0 for ever.
 pub fn dict_expire(call: &mut Call) -> Outcome {
-    let mut dict = dict(call);
-    let item = dict.touch(call.text[0]).ok_or("not found")?;
-    if call.numbers[1] != 0.0 {
-        item.expires = expiry(call.numbers[2]);
-    }
-    let (now, seconds) = (Instant::now(), |time: std::time::Duration| (time.as_secs_f64() * 1000.0).ceil() / 1000.0);
-    Ok(item.expires.map_or(0.0, |expires| seconds(expires.duration_since(now)) - seconds(now.duration_since(expires))))
+    let (key, [_, sets, lifetime, ..]) = (call.text[0], call.numbers);
+    locked(call, |store, _| {
+        let item = store.touch(key).ok_or("not found")?;
+        if sets != 0.0 {
+            store.set_expiry(item, expiry(lifetime));
+        }
+        let seconds = |from: u64, to: u64| to.saturating_sub(from).div_ceil(1_000_000) as f64 / 1000.0;
+        let now = now();
+        Ok(store.expiry(item).map_or(0.0, |expires| seconds(now, expires) - seconds(expires, now)))
+    })
 }
 
 /// With a negative second number, makes all items stale. Otherwise removes so many stale ones, or all for 0.
 pub fn dict_flush(call: &mut Call) -> Outcome {
-    let mut dict = dict(call);
-    if call.numbers[1] < 0.0 {
-        dict.expire_all();
-        return DONE;
-    }
-    let stale: Vec<_> = dict.keys(true).take(at_most(call.numbers[1])).map(<[u8]>::to_vec).collect();
-    Ok(stale.iter().filter_map(|key| dict.remove(key)).count() as f64)
+    let limit = call.numbers[1];
+    locked(call, |store, _| {
+        if limit < 0.0 {
+            store.expire_all();
+            return DONE;
+        }
+        let stale: Vec<_> = store.items().filter(|&item| store.is_stale(item)).take(at_most(limit)).collect();
+        stale.iter().for_each(|&item| store.remove(item));
+        Ok(stale.len() as f64)
+    })
 }
 
 fn at_most(limit: f64) -> usize {
@@ -166,11 +167,17 @@ fn at_most(limit: f64) -> usize {
 }
 
 pub fn dict_keys(call: &mut Call) -> Outcome {
-    Ok(dict(call).keys(false).take(at_most(call.numbers[1])).fold(0.0, |_, key| call.results.push(key)))
+    let limit = at_most(call.numbers[1]);
+    locked(call, |store, results| {
+        let fresh = store.items().filter(|&item| !store.is_stale(item));
+        Ok(fresh.take(limit).fold(0.0, |_, item| give_text(store.key(item), results)))
+    })
 }
 
 /// The capacity, or the free bytes if the second number is set.
 pub fn dict_room(call: &mut Call) -> Outcome {
-    let dict = dict(call);
-    Ok((dict.capacity - if call.numbers[1] == 0.0 { 0 } else { dict.used }) as f64)
+    if call.numbers[1] == 0.0 {
+        return Ok(call.runtime.program.dicts[call.numbers[0] as usize].1.size as f64);
+    }
+    locked(call, |store, _| Ok(store.free_bytes() as f64))
 }

@@ -1,9 +1,11 @@
 //! What scripts can do here that they cannot on OpenResty, and what happens when they fail.
 
 mod containment;
+mod dicts;
 mod events;
 mod formats;
 mod sending;
+mod topics;
 
 use crate::harness::{Config, Gateway, Reply, Request};
 

@@ -32,20 +32,6 @@ fn a_full_journal_is_503_for_the_request_that_sent_and_for_its_parent() {
 }
 
 #[test]
-fn sending_to_kafka_fails_clearly_without_a_sink_or_a_declared_topic() {
-    let send = |config: Config, topic: &str| {
-        let gateway = config.runner("").table("[lua]", "topics = ['own', 'other']").start();
-        let text = gateway.run(&format!("{SEND} ngx.print(select(2, producer:send('{topic}', nil, 'x')))")).text();
-        assert_eq!(gateway.logged(&text), 1);
-        text
-    };
-    let with_sink = || Config::new().sink("kafka", &(kafka_sink("127.0.0.1:1") + "topics = 'own'"));
-    assert_eq!(send(Config::new(), "own"), "no Kafka sink is configured");
-    assert_eq!(send(with_sink(), "typo"), "topic \"typo\" is not listed in lua.topics");
-    assert_eq!(send(with_sink(), "other"), "no Kafka sink takes the topic \"other\"");
-}
-
-#[test]
 #[ignore = "needs Kafka"]
 fn a_resty_kafka_script_loses_nothing_to_kill_9() {
     let broker = Broker::start();
