@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 
-from . import Figures, kafka, laravel, runs, segment
+from . import Figures, kafka, laravel, runs, segment, web
 from .runs import Side
 from .servers import Setup
 from .traffic import Load, batch, pixel
@@ -44,6 +44,8 @@ WORKLOADS = {
     "lua": full_load("the peer's own beacon.lua, unchanged, in both", pixel("/lua.gif"), "lua"),
     "php": full_load("a one-line script, beside nginx + php-fpm", Load("/hello.php", [], connections=16), "php"),
     "laravel": Workload("a Laravel app in resident workers, beside nginx + php-fpm", plain(laravel.resident)),
+    "static": Workload("a file of 8 KiB, beside nginx with sendfile", plain(web.static)),
+    "proxy": Workload("2 KB from an upstream, beside nginx with kept connections", plain(web.proxy)),
     "connect": full_load("a new connection for each pixel", pixel(keep_alive=False), rounds=3),
     "rsyslog": Workload("pixels through rsyslog to a file; rsyslog is not measured", plain(runs.through_rsyslog)),
     "kafka": Workload("pixels to Kafka, beside OpenResty + rsyslog's omkafka, both measured", with_broker),

@@ -50,8 +50,12 @@ impl Opener {
         self.orders.get().is_some_and(mpsc::Sender::is_closed)
     }
 
+    pub fn is_own(&self) -> bool {
+        self.credentials.is_none()
+    }
+
     pub async fn open(&self, path: &Path) -> io::Result<File> {
-        if self.credentials.is_none() {
+        if self.is_own() {
             return Ok(open(path)?.into());
         }
         // As with nginx in front of php-fpm, a file that is private to the other user stays so.

@@ -4,9 +4,13 @@ mod names;
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::Errno;
 
 pub use names::is_source;
 
@@ -73,8 +77,7 @@ impl Root {
 
     /// `name` is a normalised path. Each step costs one system call, unless there is a link on the way.
     pub fn find(&self, name: &[u8]) -> Found {
-        // Only a site with `merge_slashes = false` has such paths. They must not get past a route for the folder.
-        if memchr::memmem::find(name, b"//").is_some() {
+        if has_empty_step(name) {
             return Found::Absent;
         }
         if let Some(hidden) = names::hidden_part(name) {
@@ -152,6 +155,29 @@ impl Root {
             tracing::warn!("{:?} links out of the root, which takes `follow_symlinks = true`", self.file(name));
         }
     }
+}
+
+/// Opens what `find` and `sendable` would give for a name with no link below the root. `None` decides nothing.
+pub fn open_plain(root: &Path, name: &[u8]) -> Option<fs::File> {
+    if has_empty_step(name) || names::hidden_part(name).is_some() || is_source(name, &[]) {
+        return None;
+    }
+    let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let open = |from: BorrowedFd, path: &Path| openat2(from, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    let opened = match open(CWD, &below(root, name)) {
+        // The link may be the root itself, as a deploy's `current` is.
+        Err(Errno::LOOP) => {
+            let root = rustix::fs::open(root, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+            open(root.as_fd(), OsStr::from_bytes(name.get(1..)?).as_ref())
+        }
+        opened => opened,
+    };
+    opened.ok().map(Into::into)
+}
+
+/// Only a site with `merge_slashes = false` has such paths. They must not get past a route for their folder.
+fn has_empty_step(name: &[u8]) -> bool {
+    name.windows(2).any(|pair| pair == b"//")
 }
 
 /// `name` starts with `/`.

@@ -80,6 +80,16 @@ fn a_link_out_of_the_folder_leads_only_to_what_anyone_could_read() {
 }
 
 #[test]
+fn a_file_that_changes_is_sent_with_its_new_length_and_validator() {
+    let gateway = with(Config::new(), &["prefix = '/'\nroot = 'www'"]).start_in(folder());
+    let old = gateway.get("/a.txt");
+    fs::write(gateway.path("www/a.txt"), "new").unwrap();
+    let new = gateway.get("/a.txt");
+    assert_eq!(new.ok(), "new");
+    assert_ne!(new.header("ETag"), old.header("ETag"));
+}
+
+#[test]
 fn ranges_and_validators_are_served() {
     let gateway = with(Config::new(), &["prefix = '/'\nroot = 'www'"]).start_in(folder());
     let part = gateway.send(&Request::get("/a.txt").header("Range", "bytes=4-"));
@@ -151,6 +161,22 @@ fn allow_keeps_other_clients_from_any_route() {
 /// `tests/run` goes by this module's name.
 mod as_root {
     use super::*;
+
+    #[test]
+    #[ignore = "needs root"]
+    fn a_server_that_reads_files_itself_keeps_the_same_guards_behind_a_root_that_is_a_link() {
+        let folder = folder();
+        symlink("www", folder.path().join("current")).unwrap();
+        symlink(".env", folder.path().join("www/env.txt")).unwrap();
+        let routes = ["prefix = '/'\nroot = 'current'", "prefix = '/plain/'\nalias = 'www'"];
+        let gateway = with(Config::new().server("user = 'nobody'"), &routes).start_in(folder);
+        for prefix in ["", "/plain"] {
+            assert_eq!(gateway.get(&format!("{prefix}/a.txt")).ok(), "www/a.txt");
+            let statuses = [".env", "env.txt", "a.php", "a.php.bak", "docs"]
+                .map(|name| gateway.get(&format!("{prefix}/{name}")).status);
+            assert_eq!(statuses, [404, 404, 404, 404, 301], "{prefix}");
+        }
+    }
 
     #[test]
     #[ignore = "needs root"]

@@ -31,6 +31,9 @@ impl FileBody {
 
     /// The next part, and whether it is the last.
     pub async fn next(&mut self) -> Result<(Bytes, bool), Refusal> {
+        if self.unread.is_empty() {
+            return Ok((Bytes::new(), true));
+        }
         let (mut part, start) = (vec![0; next_length(&self.unread)], self.unread.start);
         // What the page cache holds is read here. Only a read that may wait for the disk goes to another thread.
         let cached = preadv2(&self.file, &mut [IoSliceMut::new(&mut part)], start, ReadWriteFlags::NOWAIT);

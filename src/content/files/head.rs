@@ -1,14 +1,19 @@
 //! The head of a file's reply: its type, its validators and its range.
 
+use std::cell::RefCell;
+use std::ffi::OsString;
 use std::fs::Metadata;
 use std::future::{Ready, ready};
 use std::io;
+use std::num::NonZero;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::SystemTime;
 
-use hyper::header::{CONTENT_RANGE, ETAG, IF_RANGE, LAST_MODIFIED, RANGE};
-use hyper::http::response::Parts;
-use hyper::{Method, StatusCode};
+use hyper::header::{CONTENT_RANGE, ETAG, HeaderName, IF_RANGE, LAST_MODIFIED, RANGE};
+use hyper::{HeaderMap, Method, StatusCode};
+use lru::LruCache;
 use tower_http::services::ServeDir;
 use tower_http::services::fs::{Backend, TokioFile};
 
@@ -33,8 +38,38 @@ impl Backend for Opened {
     }
 }
 
-/// Returns the head, and the bytes of the file that follow it.
-pub async fn decide(path: &Path, metadata: Metadata, request: &Request) -> Option<(Parts, Range<u64>)> {
+#[derive(Clone)]
+pub struct Head {
+    pub status: StatusCode,
+    pub headers: Rc<HeaderMap>,
+    /// The bytes of the file that follow it.
+    pub range: Range<u64>,
+}
+
+/// All that the head of a plain GET depends on: the file's ending, length and time.
+type Version = (OsString, u64, SystemTime);
+
+const KEPT_HEADS: NonZero<usize> = NonZero::new(256).unwrap();
+
+thread_local! {
+    static PLAIN_HEADS: RefCell<LruCache<Version, Head>> = RefCell::new(LruCache::new(KEPT_HEADS));
+}
+
+pub async fn decide(path: &Path, metadata: Metadata, request: &Request) -> Option<Head> {
+    let is_condition = |name: &HeaderName| name == RANGE || name.as_str().starts_with("if-");
+    if request.head.method != Method::GET || request.head.headers.keys().any(is_condition) {
+        return Box::pin(make(path, metadata, request)).await;
+    }
+    let version = (path.extension().unwrap_or_default().into(), metadata.len(), metadata.modified().ok()?);
+    if let Some(head) = PLAIN_HEADS.with_borrow_mut(|heads| heads.get(&version).cloned()) {
+        return Some(head);
+    }
+    let head = Box::pin(make(path, metadata, request)).await?;
+    PLAIN_HEADS.with_borrow_mut(|heads| heads.put(version, head.clone()));
+    Some(head)
+}
+
+async fn make(path: &Path, metadata: Metadata, request: &Request) -> Option<Head> {
     let (length, is_get) = (metadata.len(), request.head.method == Method::GET);
     let mut asked = hyper::Request::new(());
     *asked.method_mut() = if is_get { Method::HEAD } else { request.head.method.clone() };
@@ -61,7 +96,7 @@ pub async fn decide(path: &Path, metadata: Metadata, request: &Request) -> Optio
         }
         _ => 0..0,
     };
-    Some((head, range))
+    Some(Head { status: head.status, headers: head.headers.into(), range })
 }
 
 /// Reads `bytes FIRST-LAST/LENGTH`.

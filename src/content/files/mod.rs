@@ -5,6 +5,7 @@ mod head;
 pub mod site;
 mod try_files;
 
+use std::fs::{File, Metadata};
 use std::io;
 use std::path::Path;
 
@@ -21,16 +22,29 @@ use body::FileBody;
 /// Fills in the reply's head, and returns its body if it has one.
 pub async fn respond(opener: &Opener, path: &Path, request: &Request, reply: &mut Reply) -> Result<Answer, Refusal> {
     let file = opener.open(path).await.map_err(|error| refusal(path, &error))?;
-    let metadata = file.metadata().ok().filter(|metadata| metadata.is_file()).ok_or(Refusal::NotFound)?;
-    let (mut head, range) = head::decide(path, metadata, request).await.ok_or(Refusal::InternalError)?;
-    let body = (!range.is_empty()).then(|| FileBody::new(file, range, &request.link.account.buffers)).transpose()?;
-    reply.status = head.status;
-    // As in nginx, a type that a script has set stands.
-    if reply.headers.contains_key(CONTENT_TYPE) {
-        head.headers.remove(CONTENT_TYPE);
+    let metadata = file.metadata().ok().filter(Metadata::is_file).ok_or(Refusal::NotFound)?;
+    send((file, metadata), path, request, reply).await
+}
+
+async fn send(
+    (file, metadata): (File, Metadata),
+    path: &Path,
+    request: &Request,
+    reply: &mut Reply,
+) -> Result<Answer, Refusal> {
+    let head::Head { status, headers, range } =
+        head::decide(path, metadata, request).await.ok_or(Refusal::InternalError)?;
+    let mut body = FileBody::new(file, range, &request.link.account.buffers)?;
+    let is_whole;
+    (reply.body, is_whole) = body.next().await?;
+    reply.status = status;
+    for (name, value) in headers.iter() {
+        // As in nginx, a type that a script has set stands.
+        if name != CONTENT_TYPE || !reply.headers.contains_key(name) {
+            reply.headers.insert(name, value.clone());
+        }
     }
-    reply.headers.extend(head.headers);
-    Ok(body.map(|body| stream::unfold(body, async |mut body| Some((body.next().await, body))).boxed_local()).into())
+    Ok((!is_whole).then(|| stream::unfold(body, async |mut body| Some((body.next().await, body))).boxed_local()).into())
 }
 
 /// For a folder that was named without its final slash.

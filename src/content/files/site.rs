@@ -1,6 +1,8 @@
 //! `content = "static"`: the files below a folder.
 
 use std::cell::OnceCell;
+use std::ffi::OsStr;
+use std::fs::{File, Metadata};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -119,17 +121,19 @@ impl Static {
         self.try_files.iter().flat_map(TryFiles::templates).collect()
     }
 
-    pub async fn respond(&self, visit: Visit<'_>) -> Result<Answer, Refusal> {
+    pub async fn respond(&self, mut visit: Visit<'_>) -> Result<Answer, Refusal> {
         visit.request.hold.resize(visit.request.hold.bytes().max(visit.request.size() + visit.intake.size()))?;
+        if let Some((file, path)) = self.open_directly(&visit) {
+            set_default_type(&mut visit, &path);
+            return super::send(file, &path, visit.request, visit.reply).await;
+        }
         let choice = Root::now(&self.folder, self.links).and_then(|root| match &self.try_files {
-            Some(list) => list.paths(&visit).iter().find_map(|path| self.try_path(&root, path, &visit.request.path)),
+            Some(list) => list.paths(&visit).find_map(|path| self.try_path(&root, &path, &visit.request.path)),
             None => self.choose(&root, &visit.request.path),
         });
         match (choice, &self.try_files) {
             (Some(Choice::File(path)), _) => {
-                if let Some(default) = visit.default_type.filter(|_| mime_guess::from_path(&path).is_empty()) {
-                    visit.reply.headers.entry(CONTENT_TYPE).or_insert_with(|| default.clone());
-                }
+                set_default_type(&mut visit, &path);
                 super::respond(self.opener, &path, visit.request, visit.reply).await
             }
             (Some(Choice::Folder), _) => Ok(super::redirect_into_folder(visit.request, visit.reply)),
@@ -151,17 +155,29 @@ impl Static {
         }
     }
 
-    fn choose(&self, root: &Root, path: &[u8]) -> Option<Choice> {
-        let name = match &self.mapping {
-            Mapping::Whole => path,
-            Mapping::Fixed(name) => name,
+    /// The usual case in few system calls: the first path that is tried names a file, with no link below the folder.
+    fn open_directly(&self, visit: &Visit) -> Option<((File, Metadata), PathBuf)> {
+        let first = self.try_files.as_ref().map(|list| list.paths(visit).next());
+        let name = self.name(first.as_ref().map_or(Some(&visit.request.path), Option::as_ref)?)?;
+        let file = self.opener.is_own().then(|| webroot::open_plain(&self.folder, name))??;
+        let metadata = file.metadata().ok().filter(Metadata::is_file)?;
+        Some(((file, metadata), OsStr::from_bytes(name).into()))
+    }
+
+    fn name<'a>(&'a self, path: &'a [u8]) -> Option<&'a [u8]> {
+        match &self.mapping {
+            Mapping::Whole => Some(path),
+            Mapping::Fixed(name) => Some(name),
             // With the prefix `/img`, `/img../a` names nothing. A path of `try_files` need not have the prefix.
             Mapping::After(prefix) => match path.strip_prefix(&prefix[..]) {
-                Some(rest @ ([] | [b'/', ..])) => rest,
-                Some(_) => return None,
-                None => path,
+                Some(rest) => matches!(rest, [] | [b'/', ..]).then_some(rest),
+                None => Some(path),
             },
-        };
+        }
+    }
+
+    fn choose(&self, root: &Root, path: &[u8]) -> Option<Choice> {
+        let name = self.name(path)?;
         let send = |name: &[u8], way| root.sendable(name, &way, &[]).map_or(Choice::Barred, Choice::File);
         Some(match root.find(name) {
             Found::Absent => return None,
@@ -173,5 +189,11 @@ impl Static {
                 (index, way) => send(&index, way),
             },
         })
+    }
+}
+
+fn set_default_type(visit: &mut Visit, path: &Path) {
+    if let Some(default) = visit.default_type.filter(|_| mime_guess::from_path(path).is_empty()) {
+        visit.reply.headers.entry(CONTENT_TYPE).or_insert_with(|| default.clone());
     }
 }

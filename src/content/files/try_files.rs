@@ -37,8 +37,8 @@ impl TryFiles {
         self.candidates.iter().chain(last).collect()
     }
 
-    pub fn paths(&self, visit: &Visit) -> Vec<Vec<u8>> {
-        self.candidates.iter().filter_map(|candidate| render_path(candidate, &visit.view())).collect()
+    pub fn paths(&self, visit: &Visit) -> impl Iterator<Item = Vec<u8>> {
+        self.candidates.iter().filter_map(|candidate| render_path(candidate, &visit.view()))
     }
 
     pub fn fall_back(&self, visit: Visit) -> Result<Answer, Refusal> {

@@ -115,6 +115,15 @@ pub fn check_kafka_topic(call: &mut Call) -> Outcome {
 /// The first string is the topic and then the key, cut at the first number. If the second number is set, a message
 /// for a topic that cannot be used is kept as a rejected record.
 pub fn emit(call: &mut Call) -> Outcome {
+    let outcome = try_emit(call);
+    if let (Err(_), true, Some(scope)) = (&outcome, call.numbers[1] != 0.0, &mut call.scope) {
+        // Scripts seldom look at the result of a producer's `send`, and the client must not be told that all is well.
+        scope.intake.refuse_commit(Refusal::ScriptFailed);
+    }
+    outcome
+}
+
+fn try_emit(call: &mut Call) -> Outcome {
     let ((topic, key), payload) = (call.text[0].split_at(call.numbers[0] as usize), call.text[1]);
     if key.len() > MAX_KEY {
         return Err(format!("the key is longer than {MAX_KEY} bytes"));
@@ -129,8 +138,6 @@ pub fn emit(call: &mut Call) -> Outcome {
 
 fn reject(call: &mut Call, message: &Message, time: Timestamp, Unusable { fault, detail }: &Unusable) -> Outcome {
     let Some(topic) = call.runtime.program.rejected_topic() else {
-        // Scripts seldom look at the result, and the client must not be told that all is well.
-        call.scope.iter_mut().for_each(|scope| scope.intake.refuse_commit(Refusal::ScriptFailed));
         return Err(format!("{detail}, and there is no lua.rejected_topic to keep its message"));
     };
     let payload = &message.rejected(topic, time, *fault, detail);

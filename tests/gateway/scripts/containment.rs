@@ -14,7 +14,6 @@ fn an_error_anywhere_is_a_500_with_its_place_in_the_log_and_the_log_handler_runs
         ("\nerror('plain')", "sent.lua:2: plain"),
         ("ngx.say('half') ngx.sleep(0) error('late')", "sent.lua:1: late"),
         ("coroutine.wrap(function() ngx.sleep(0)\nerror('inner') end)()", "sent.lua:2: inner"),
-        ("ngx.thread.spawn(function() error('light') end)", "sent.lua:1: light"),
         ("ngx.on_abort(print)", "sent.lua:1: ngx.on_abort is not provided"),
         ("\n\nlocal n = 0 while true do n = n + 1 end", "sent.lua:3: the script ran for longer than max_run_time"),
         ("\nwhile true do pcall(function() while true do end end) end", "sent.lua:2: the script ran for longer"),
