@@ -3,7 +3,7 @@ local current = require "gateway.current"
 local host = require "gateway.host"
 local scheduler = require "gateway.scheduler"
 
--- luacheck: globals ngx ndk print coroutine table os package
+-- luacheck: globals ngx ndk print coroutine os package
 ngx = require "gateway.ngx"
 package.loaded.ngx = ngx
 print = function(...) ngx.log(ngx.NOTICE, ...) end
@@ -18,34 +18,29 @@ end
 for name, replacement in pairs(scheduler.coroutine) do coroutine[name] = replacement end
 -- It would end every worker's requests, not one process's.
 os.exit = current.missing "os.exit"
-ndk = setmetatable({}, { __index = function(_, name) current.missing("ndk." .. name)() end })
+ndk = require "gateway.ndk"
+package.loaded.ndk = ndk
+require "gateway.libraries"
+-- resty.core declares it, and libraries count on that.
+require("ffi").cdef "typedef struct { size_t len; const unsigned char *data; } ngx_str_t;"
 
-for _, name in ipairs {
-    "balancer", "errlog", "ocsp", "pipe", "process", "semaphore", "ssl", "ssl.clienthello", "ssl.session",
-} do
-    package.preload["ngx." .. name] = current.missing("ngx." .. name)
-end
-
--- What resty.core would put in place is there already.
-table.insert(package.loaders, 1, function(name)
-    if name ~= "resty.core" and not name:find("^resty%.core%.") then return nil end
-    return function()
-        local base = { version = "0.1.25", new_tab = require "table.new", clear_tab = require "table.clear" }
-        return setmetatable(base, { __index = function(_, key) current.missing(name .. "." .. key)() end })
-    end
-end)
-table.insert(package.loaders, function(name) return host.fallback[name] end)
-
-for _, name in ipairs { "clone", "isarray", "isempty", "nkeys" } do
-    table[name] = host.fallback["table." .. name]()
-    host.fallback["table." .. name] = function() return table[name] end
-end
 -- OpenResty's own settings, and room for the API's tail calls, which count as turns of a loop.
 jit.opt.start("maxtrace=8000", "maxrecord=16000", "minstitch=3", "maxmcode=40960", "loopunroll=60")
 
 local pool = require "gateway.ngx.pool"
 local timer = require "gateway.ngx.timer"
 local chunks, TIMER = host.chunks, #current.phases
+
+-- Workers draw the same numbers in `init`, and their own after it.
+if host.has_init then
+    local script = chunks[1]
+    chunks[1] = function()
+        if host.workers > 1 then require "gateway.init"(script) else script() end
+        math.randomseed()
+    end
+else
+    math.randomseed()
+end
 
 return {
     run = function(id, phase, number)

@@ -97,4 +97,7 @@ function zlib.version()
     return 1, 3, 1
 end
 
+-- As a C module of Lua 5.1 does, and scripts count on it.
+rawset(_G, "zlib", zlib)
+
 return zlib

@@ -45,13 +45,21 @@ ngx.config = {
     nginx_configure = function() return "" end,
 }
 
+local INIT = 1
+
+-- A worker is a thread, whose id serves as its pid. In nginx, `init` runs before there are workers.
 ngx.worker = {
-    id = function() return host.worker end,
+    id = function() return current.phase == INIT and 0 or host.worker end,
     count = function() return host.workers end,
-    pid = function() return host.pid end,
-    pids = function() return { host.pid } end,
+    pid = function() return current.phase == INIT and host.pid or host.thread_id end,
     exiting = function() return native.is_exiting() == 1 end,
 }
+
+function ngx.worker.pids()
+    local pids = {}
+    for index = 1, native.worker_pids() do pids[index] = native.number(index) end
+    return pids
+end
 
 local WITH_TASK, CONTENT = current.WITH_TASK, 5
 local has_sent_headers = require("gateway.ngx.output").has_sent_headers

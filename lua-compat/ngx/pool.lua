@@ -7,7 +7,7 @@ local DEFAULT_SIZE = 30
 local pool = {}
 
 -- By name. `idle` has the most recently used connection last, and `busy` counts the tickets that have a place.
-local pools, last_ticket = {}, 0
+local pools = {}
 
 local function get(name, size, backlog)
     pools[name] = pools[name] or { size = size or DEFAULT_SIZE, backlog = backlog, idle = {}, queue = {}, busy = 0 }
@@ -39,8 +39,7 @@ end
 function pool.join(name, size, backlog)
     local own = pools[name] or (size or backlog) and get(name, size, backlog)
     if not own then return nil end
-    last_ticket = last_ticket + 1
-    local ticket = { pool = own, number = last_ticket, has_place = not own.backlog or own.busy < own.size }
+    local ticket = { pool = own, number = native.new_waiter(), has_place = not own.backlog or own.busy < own.size }
     if ticket.has_place then
         own.busy = own.busy + 1
     elseif #own.queue < own.backlog then

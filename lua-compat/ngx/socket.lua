@@ -24,7 +24,7 @@ end
 local Tcp = { bind = connection.bind }
 Tcp.__index = Tcp
 for name, method in pairs(reader) do Tcp[name] = method end
-for _, name in ipairs { "setclientcert", "sslhandshake" } do Tcp[name] = current.missing("tcpsock:" .. name) end
+Tcp.setclientcert = current.missing "tcpsock:setclientcert"
 
 local function check_pool_options(options, position)
     local function refuse(name, what, found)
@@ -45,7 +45,7 @@ function Tcp:connect(host, port, options)
     host, port = connection.prepare(self, "connect", host, port)
     if not host then return nil, port end
 
-    self.pool = name or port == 0 and host or host .. ":" .. port
+    self.host, self.pool = host, name or port == 0 and host or host .. ":" .. port
     local ticket, problem = pool.join(self.pool, size, backlog)
     if problem then return nil, problem end
     self.ticket = ticket
@@ -58,6 +58,24 @@ function Tcp:connect(host, port, options)
     self.id, self.uses = id, uses or 0
     if id then return 1 end
     return connection.open(self, host, port)
+end
+
+-- rustls resumes sessions by itself, so scripts get a token in place of one.
+local SESSION = require("ffi").new "struct { char unused; }"
+
+function Tcp:sslhandshake(session, name, verifies)
+    local problem = obstacle(self, "reading", "writing") or self.at <= #self.buffer and "unread data in buffer"
+    if problem then return nil, problem end
+    name = name and name ~= "" and current.string_argument(name, 2, "sslhandshake") or self.host
+    local started = native.start_tls(name, nil, self.id, verifies and 1 or 0)
+    if started ~= started then
+        problem = text(1)
+        connection.close(self)
+        return nil, problem
+    end
+    local ok, message = persist(self, "connecting", native.handshake)
+    if not ok then return nil, message end
+    return session == false or SESSION
 end
 
 function Tcp:send(data)
@@ -121,6 +139,7 @@ end
 arity(Tcp, {
     { "connect", 2, 4, "ngx.socket connect: expecting 2, 3, or 4 arguments (including the object), but seen %d" },
     { "send", 2, 2, "expecting 2 arguments (including the object), but got %d" },
+    { "sslhandshake", 1, 5, "ngx.socket sslhandshake: expecting 1 ~ 5 arguments (including the object), but seen %d" },
 })
 
 local Udp = { close = Tcp.close, settimeout = Tcp.settimeout, bind = Tcp.bind }

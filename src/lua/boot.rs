@@ -3,7 +3,7 @@
 use mlua::Table;
 
 use super::machine::{Entry, Machine};
-use super::{Program, api, boundary, cjson, modules};
+use super::{Phase, Program, api, boundary, cjson, modules};
 
 /// The functions that `lua-compat/gateway/boot.lua` returns.
 pub struct EntryPoints {
@@ -44,6 +44,9 @@ pub fn boot(machine: &Machine, program: &Program, worker: usize, workers: usize)
     host.set("worker", worker)?;
     host.set("workers", workers)?;
     host.set("pid", std::process::id())?;
+    host.set("master_pid", std::os::unix::process::parent_id())?;
+    host.set("thread_id", api::enlist_worker())?;
+    host.set("has_init", program.startup.iter().any(|handler| handler.phase == Phase::Init))?;
     host.set("log_level", settings.log_level as u8)?;
     host.set("max_pending_timers", settings.max_pending_timers)?;
     host.set("max_running_timers", settings.max_running_timers)?;

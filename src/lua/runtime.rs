@@ -120,7 +120,7 @@ pub struct Runtime {
     entries: EntryPoints,
     watchdog: Watchdog,
     last_task: Cell<u32>,
-    log: RateLog,
+    pub(super) log: RateLog,
     errors: Tally,
     memory: Tally,
 }
@@ -138,7 +138,7 @@ impl Runtime {
         let runtime: &Self = Box::leak(Box::new(Self {
             program,
             services,
-            state: RefCell::default(),
+            state: RefCell::new(api::State::new(&program.settings).map_err(|message| anyhow!(message))?),
             exiting: watch::Sender::new(false),
             timers: Cell::new(0),
             watchdog: Watchdog::start(&machine, program.settings.max_run_time)?,

@@ -2,6 +2,7 @@
 //! The first number is the socket. Buffering and pooling are in Lua.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io::{self, Read};
 use std::net::{IpAddr, SocketAddr};
@@ -13,6 +14,7 @@ use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use super::time::duration;
+use super::tls::Session;
 use super::{Call, DONE, Outcome};
 
 const WOULD_BLOCK: Outcome = Ok(-1.0);
@@ -20,8 +22,21 @@ const MAX_SOCKETS: usize = 4096;
 
 #[derive(Default)]
 pub struct Sockets {
-    open: HashMap<u64, Rc<AsyncFd<Socket>>>,
+    open: HashMap<u64, Rc<Connection>>,
     last: u64,
+}
+
+struct Connection {
+    socket: AsyncFd<Socket>,
+    tls: RefCell<Option<Box<Session>>>,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if let Some(session) = self.tls.get_mut() {
+            session.close(self.socket.get_ref());
+        }
+    }
 }
 
 /// In OpenResty's words: the system's own, in lower case.
@@ -30,7 +45,7 @@ fn describe(error: impl Into<io::Error>) -> String {
     text.split(" (os error").next().unwrap_or_default().into()
 }
 
-fn socket(call: &Call) -> Result<Rc<AsyncFd<Socket>>, String> {
+fn connection(call: &Call) -> Result<Rc<Connection>, String> {
     Ok(call.runtime.state.borrow().sockets.open.get(&(call.numbers[0] as u64)).ok_or("closed")?.clone())
 }
 
@@ -89,32 +104,59 @@ pub fn open(call: &mut Call) -> Outcome {
     // SAFETY: a `Socket` owns its descriptor, and keeps it open until it is dropped.
     let socket = unsafe { AsyncFd::register(socket) }.map_err(describe)?;
     sockets.last += 1;
-    sockets.open.insert(sockets.last, Rc::new(socket));
+    sockets.open.insert(sockets.last, Rc::new(Connection { socket, tls: RefCell::default() }));
     Ok(sockets.last as f64)
 }
 
 pub fn connected(call: &mut Call) -> Outcome {
-    let socket = socket(call)?;
-    match socket.get_ref().take_error().map_err(describe)? {
+    let connection = connection(call)?;
+    let socket = connection.socket.get_ref();
+    match socket.take_error().map_err(describe)? {
         Some(error) => Err(describe(error)),
-        None if socket.get_ref().peer_addr().is_ok() => DONE,
+        None if socket.peer_addr().is_ok() => DONE,
         None => WOULD_BLOCK,
     }
 }
 
+/// Takes the server's name. The second number asks for its certificate to be verified.
+pub fn start_tls(call: &mut Call) -> Outcome {
+    let (connection, name, verifies) = (connection(call)?, call.text[0], call.numbers[1] != 0.0);
+    match &mut *connection.tls.borrow_mut() {
+        // It came from a pool.
+        Some(session) if verifies && !session.has_verified(name) => {
+            return Err("the pooled connection was not verified for this name".into());
+        }
+        Some(_) => {}
+        slot => *slot = Some(Box::new(Session::new(&mut call.runtime.state.borrow_mut().tls, name, verifies)?)),
+    }
+    DONE
+}
+
+pub fn handshake(call: &mut Call) -> Outcome {
+    let connection = connection(call)?;
+    let mut session = connection.tls.borrow_mut();
+    unless_blocked(session.as_mut().ok_or("closed")?.handshake(connection.socket.get_ref()))
+}
+
 /// Sends the string from the offset in the second number.
 pub fn send(call: &mut Call) -> Outcome {
-    unless_blocked(
-        socket(call)?.get_ref().send_with_flags(&call.text[0][call.numbers[1] as usize..], libc::MSG_NOSIGNAL),
-    )
+    let (connection, bytes) = (connection(call)?, &call.text[0][call.numbers[1] as usize..]);
+    let socket = connection.socket.get_ref();
+    unless_blocked(match &mut *connection.tls.borrow_mut() {
+        Some(session) => session.send(socket, bytes),
+        None => socket.send_with_flags(bytes, libc::MSG_NOSIGNAL),
+    })
 }
 
 /// Receives up to the second number of bytes. Returns how many, which is 0 at the end.
 pub fn receive(call: &mut Call) -> Outcome {
-    let bytes = &mut call.results.bytes;
+    let connection = connection(call)?;
+    let (mut socket, bytes) = (connection.socket.get_ref(), &mut call.results.bytes);
     bytes.resize(call.numbers[1] as usize, 0);
-    let socket = call.runtime.state.borrow().sockets.open.get(&(call.numbers[0] as u64)).ok_or("closed")?.clone();
-    let length = unless_blocked(socket.get_ref().read(bytes))?;
+    let length = unless_blocked(match &mut *connection.tls.borrow_mut() {
+        Some(session) => session.receive(socket, bytes),
+        None => socket.read(bytes),
+    })?;
     bytes.truncate(length as usize);
     call.results.close();
     Ok(length)
@@ -122,16 +164,18 @@ pub fn receive(call: &mut Call) -> Outcome {
 
 /// Waits until the socket can be read, or written if the second number is set, for the third number of seconds.
 pub fn ready(call: &mut Call) -> Outcome {
-    let (socket, timeout) = (socket(call)?, duration(call.numbers[2]));
+    let (connection, timeout) = (connection(call)?, duration(call.numbers[2]));
+    let is_reading =
+        call.numbers[1] == 0.0 || connection.tls.borrow().as_ref().is_some_and(|tls| tls.awaits_handshake_reply());
     let (interest, flags) =
-        if call.numbers[1] == 0.0 { (Interest::READABLE, PollFlags::IN) } else { (Interest::WRITABLE, PollFlags::OUT) };
+        if is_reading { (Interest::READABLE, PollFlags::IN) } else { (Interest::WRITABLE, PollFlags::OUT) };
     call.task.wait(async move |_| {
         // The calls above bypass tokio, so what it remembers of the socket's readiness has to be checked.
         let check = |socket: &Socket| match poll(&mut [PollFd::new(socket, flags)], Some(&Timespec::default()))? {
             0 => Err(io::ErrorKind::WouldBlock.into()),
             _ => Ok(0.0),
         };
-        tokio::time::timeout(timeout, socket.async_io(interest | Interest::ERROR, check))
+        tokio::time::timeout(timeout, connection.socket.async_io(interest | Interest::ERROR, check))
             .await
             .map_err(|_| "timeout")?
             .map_err(describe)
@@ -140,8 +184,8 @@ pub fn ready(call: &mut Call) -> Outcome {
 
 /// Returns the option that the second number names, after setting it to the third unless that is negative.
 pub fn socket_option(call: &mut Call) -> Outcome {
-    let (socket, [_, option, value, ..]) = (socket(call)?, call.numbers);
-    let (socket, is_on, size) = (socket.get_ref(), value > 0.0, value as usize);
+    let (connection, [_, option, value, ..]) = (connection(call)?, call.numbers);
+    let (socket, is_on, size) = (connection.socket.get_ref(), value > 0.0, value as usize);
     let unless_reading = |set: &dyn Fn() -> io::Result<()>| if value < 0.0 { Ok(()) } else { set() };
     let value = match option as u8 {
         0 => unless_reading(&|| socket.set_keepalive(is_on)).and(socket.keepalive().map(usize::from)),

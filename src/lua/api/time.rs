@@ -55,12 +55,23 @@ pub fn sleep(call: &mut Call) -> Outcome {
 }
 
 /// Lua threads that wait for another task to wake them, by their id.
-pub type Waiters = HashMap<u64, oneshot::Sender<()>>;
+#[derive(Default)]
+pub struct Waiters {
+    waiting: HashMap<u64, oneshot::Sender<()>>,
+    last: u64,
+}
+
+/// Returns an id that no other waiter has.
+pub fn new_waiter(call: &mut Call) -> Outcome {
+    let waiters = &mut call.runtime.state.borrow_mut().waiters;
+    waiters.last += 1;
+    Ok(waiters.last as f64)
+}
 
 /// Waits for `call_waiter` with the id in the first number, for up to the second number of seconds.
 pub fn await_call(call: &mut Call) -> Outcome {
     let ((sender, called), timeout) = (oneshot::channel(), duration(call.numbers[1]));
-    let waiters = &mut call.runtime.state.borrow_mut().waiters;
+    let waiters = &mut call.runtime.state.borrow_mut().waiters.waiting;
     waiters.retain(|_, sender| !sender.is_closed());
     waiters.insert(call.numbers[0] as u64, sender);
     call.task.wait(async move |_| {
@@ -71,7 +82,7 @@ pub fn await_call(call: &mut Call) -> Outcome {
 
 /// Dropping the sender is what wakes the waiter.
 pub fn call_waiter(call: &mut Call) -> Outcome {
-    call.runtime.state.borrow_mut().waiters.remove(&(call.numbers[0] as u64));
+    call.runtime.state.borrow_mut().waiters.waiting.remove(&(call.numbers[0] as u64));
     DONE
 }
 

@@ -5,7 +5,10 @@ use std::collections::HashMap;
 use flate2::{Compress, Compression, Decompress, FlushCompress, FlushDecompress, Status};
 
 use super::{Call, DONE, Outcome};
+use crate::metrics::{Metric, Tally};
 
+const TOO_LARGE: Metric =
+    Metric::new("lua_inflated_too_large_total", "Scripts' zlib streams that were stopped at lua.max_inflated.");
 /// A stream holds up to 300 KiB, which Lua's collector knows nothing of.
 const MAX_STREAMS: usize = 256;
 
@@ -14,10 +17,16 @@ enum Stream {
     Deflate(Compress),
 }
 
-#[derive(Default)]
 pub struct Streams {
     open: HashMap<u64, Stream>,
     last: u64,
+    too_large: Tally,
+}
+
+impl Streams {
+    pub fn new() -> Self {
+        Self { open: HashMap::new(), last: 0, too_large: TOO_LARGE.tally() }
+    }
 }
 
 /// The numbers are whether to deflate, the wrapper (0 none, 1 zlib, 2 gzip), and the level.
@@ -61,8 +70,11 @@ pub fn zlib_run(call: &mut Call) -> Outcome {
                 stream.compress_vec(input, output, flush).map_err(|e| format!("StreamError: {e}"))
             }
         }?;
-        if matches!(stream, Stream::Inflate(_)) && totals(stream)[1] > call.runtime.program.settings.max_inflated as u64
-        {
+        let limit = call.runtime.program.settings.max_inflated;
+        if matches!(stream, Stream::Inflate(_)) && totals(stream)[1] > limit as u64 {
+            // Scripts inflate inside `pcall`, and take any error for a client's bad data.
+            streams.too_large.add(1);
+            call.runtime.log.write(format!("a zlib stream was stopped at lua.max_inflated, {limit} bytes").as_bytes());
             return Err("InvalidInput: the data inflates to more than lua.max_inflated".into());
         }
         if status == Status::StreamEnd || output.len() < output.capacity() {

@@ -5,6 +5,7 @@ use std::fs;
 
 use serde::Deserialize;
 
+use super::peers::Peers;
 use crate::harness::{Config, Gateway, Nginx, Request};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lua");
@@ -13,6 +14,7 @@ const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/lua");
 #[serde(default, deny_unknown_fields)]
 pub struct Area {
     pub redis: bool,
+    pub tls: bool,
     init: String,
     init_worker: String,
     route: BTreeMap<String, Case>,
@@ -122,13 +124,13 @@ impl Area {
         self.route.clone().into_iter().chain(cases.map(|case| (case.path.clone(), case)))
     }
 
-    fn init(&self, peers: &str) -> String {
-        format!("t = require 'probe'\nt.peers = {peers}\n{}", self.init)
+    fn init(&self, peers: &Peers) -> String {
+        format!("t = require 'probe'\nt.peers = {}\n{}", peers.table, self.init)
     }
 
-    pub fn start_nginx(&self, peers: &str) -> Nginx {
+    pub fn start_nginx(&self, peers: &Peers) -> Nginx {
         // Debian has lua-resty-cookie under another name.
-        let http = format!(
+        let mut http = format!(
             "lua_package_path '{FOLDER}/?.lua;;'; default_type text/plain; client_body_buffer_size 1m;
              underscores_in_headers on; absolute_redirect off;
              lua_shared_dict notes 1m; lua_shared_dict store 1m; lua_shared_dict small 32k;
@@ -137,6 +139,7 @@ impl Area {
             self.init(peers),
             self.init_worker
         );
+        http.extend(peers.authority.iter().map(|file| format!("lua_ssl_trusted_certificate {file:?};")));
         let mut server = String::new();
         for (path, route) in self.routes() {
             server += &match path.split_at(1) {
@@ -153,14 +156,15 @@ impl Area {
     }
 
     /// Debian's Lua modules are on its path, but not the C modules: `cjson` and `zlib` are the gateway's own.
-    pub fn start_gateway(&self, peers: &str) -> Gateway {
+    pub fn start_gateway(&self, peers: &Peers) -> Gateway {
         let quote = |text: &str| toml::Value::from(text).to_string();
-        let lua = format!(
+        let mut lua = format!(
             "package_path = '{FOLDER}/?.lua;;'\ninit = {}\ninit_worker = {}\nmax_run_time = '60s'\n\
              shared_dicts = {{ notes = '1MiB', store = '1MiB', small = '32KiB' }}",
             quote(&self.init(peers)),
             quote(&self.init_worker)
         );
+        lua.extend(peers.authority.iter().map(|file| format!("\ntrusted_certificate = {file:?}")));
         let mut config = Config::new().table("[lua]", &lua);
         for (path, route) in self.routes() {
             let (key, value) = path.strip_prefix('~').map_or(("path", &*path), |regex| ("regex", regex));

@@ -74,8 +74,8 @@ fn compare(mut theirs: Answer, mut ours: Answer) -> Result<(), String> {
 
 fn run(name: &str) {
     let area = Area::read(name);
-    let peers = Peers::start(area.redis);
-    let (nginx, gateway) = (area.start_nginx(&peers.table), area.start_gateway(&peers.table));
+    let peers = Peers::start(area.redis, area.tls);
+    let (nginx, gateway) = (area.start_nginx(&peers), area.start_gateway(&peers));
     let check = |case: &Case| {
         let ours = Answer::get(case, || gateway.connect());
         if let Some(expected) = &case.expect {
@@ -101,7 +101,7 @@ fn run(name: &str) {
 macro_rules! areas {
     ($($test:ident: $file:literal,)*) => {$(
         #[test]
-        #[ignore = "needs nginx with its Lua module, and redis-server"]
+        #[ignore = "needs nginx with its Lua module, redis-server and openssl"]
         fn $test() {
             run($file);
         }
@@ -120,6 +120,8 @@ areas! {
     shared_dictionaries_match_nginx: "shared",
     threads_coroutines_and_timers_match_nginx: "threads",
     cosockets_match_nginx: "sockets",
+    cosockets_over_tls_match_nginx: "tls",
+    semaphores_match_nginx: "semaphore",
     cjson_matches_the_c_module: "cjson",
     built_in_modules_match_debians: "modules",
     generated_inputs_give_what_they_give_on_nginx: "generated",

@@ -4,4 +4,6 @@ mod cases;
 mod differential;
 mod examples;
 mod peers;
+mod settings;
 mod uploads;
+mod workers;

@@ -3,10 +3,15 @@
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
@@ -15,17 +20,20 @@ use crate::harness::{Process, wait_until};
 const HANG_UP: u8 = 4;
 const PAUSE: u8 = 5;
 
-/// Echo servers of every kind, and a port that refuses.
+/// Echo servers of every kind, a port that refuses and one that never answers.
 pub struct Peers {
     /// A Lua table of their addresses.
     pub table: String,
+    /// The certificate of the authority that signed the `tls` peer's.
+    pub authority: Option<PathBuf>,
+    _silent: TcpListener,
     _redis: Option<Process>,
     _refusing: Socket,
     _folder: TempDir,
 }
 
 impl Peers {
-    pub fn start(with_redis: bool) -> Self {
+    pub fn start(with_redis: bool, with_tls: bool) -> Self {
         let folder = TempDir::new().unwrap();
         let (tcp, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
         let unix = UnixListener::bind(folder.path().join("stream")).unwrap();
@@ -33,8 +41,12 @@ impl Peers {
         // Bound but not listening, so that no other test can take the port.
         let refusing = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
         refusing.bind(&SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+        let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+        let secure = ["tls", "stranger"].iter().filter(|_| with_tls);
+        let secure: String = secure.map(|name| format!("{name} = {}, ", tls_echo(folder.path(), name))).collect();
         let table = format!(
-            "{{ tcp = {}, udp = {}, refusing = {}, folder = 'unix:{}/' }}",
+            "{{ {secure}silent = {}, tcp = {}, udp = {}, refusing = {}, folder = 'unix:{}/' }}",
+            silent.local_addr().unwrap().port(),
             tcp.local_addr().unwrap().port(),
             udp.local_addr().unwrap().port(),
             refusing.local_addr().unwrap().as_socket().unwrap().port(),
@@ -54,7 +66,15 @@ impl Peers {
                 let _ = datagram.send_to_addr(&bytes[..length], &sender);
             }
         });
-        Self { table, _redis: with_redis.then(|| redis(&folder)), _refusing: refusing, _folder: folder }
+        let authority = with_tls.then(|| folder.path().join("tls-authority.pem"));
+        Self {
+            table,
+            authority,
+            _silent: silent,
+            _redis: with_redis.then(|| redis(&folder)),
+            _refusing: refusing,
+            _folder: folder,
+        }
     }
 }
 
@@ -74,6 +94,36 @@ fn echo(mut stream: impl Read + Write) -> io::Result<()> {
             }
         }
     }
+}
+
+/// Returns the port of an echo server with a certificate for `peer.test`, from an authority of its own.
+fn tls_echo(folder: &Path, name: &str) -> u16 {
+    for arguments in [
+        format!("-subj /CN={name} -out {name}-authority.pem -keyout {name}-authority.key"),
+        format!(
+            "-subj /CN=peer.test -out {name}.pem -keyout {name}.key -CA {name}-authority.pem \
+             -CAkey {name}-authority.key -addext subjectAltName=DNS:peer.test -addext basicConstraints=CA:FALSE"
+        ),
+    ] {
+        let arguments = format!("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 {arguments}");
+        let made = Command::new("openssl").args(arguments.split_whitespace()).current_dir(folder).output().unwrap();
+        assert!(made.status.success(), "{made:?}");
+    }
+    let certificate = CertificateDer::from_pem_file(folder.join(format!("{name}.pem"))).unwrap();
+    let key = PrivateKeyDer::from_pem_file(folder.join(format!("{name}.key"))).unwrap();
+    #[expect(deprecated, reason = "ring is the provider that the gateway is built with")]
+    let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let config = config.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let config = Arc::new(config.with_single_cert(vec![certificate], key).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let stream = StreamOwned::new(ServerConnection::new(config.clone()).unwrap(), stream);
+            thread::spawn(|| echo(stream));
+        }
+    });
+    port
 }
 
 fn redis(folder: &TempDir) -> Process {

@@ -5,6 +5,7 @@ local logger = { _VERSION = "0.03" }
 local DEFAULTS = {
     host = "", port = 0, path = "", sock_type = "tcp", flush_limit = 4096, drop_limit = 1048576, timeout = 1000,
     max_retry_times = 3, retry_interval = 100, pool_size = 10, periodic_flush = 0, ssl = false,
+    ssl_verify = true, sni_host = "",
 }
 
 local settings, is_flushing
@@ -17,6 +18,7 @@ local function send(data)
     local connect = is_udp and socket.setpeername or socket.connect
     local host = settings.host ~= "" and settings.host or "unix:" .. settings.path
     local ok, problem = connect(socket, host, settings.port)
+    if ok and settings.ssl then ok, problem = socket:sslhandshake(false, settings.sni_host, settings.ssl_verify) end
     if ok then ok, problem = socket:send(data) end
     if ok and is_udp then socket:close() elseif ok then socket:setkeepalive(0, settings.pool_size) end
     return ok, problem
@@ -66,7 +68,7 @@ function logger.init(given)
         chosen[name] = given[name] == nil and default or given[name] or false
         if type(chosen[name]) ~= type(default) then return nil, ('"%s" must be a %s'):format(name, type(default)) end
     end
-    if chosen.ssl then return nil, '"ssl" is not provided by beacongate' end
+    if chosen.ssl and chosen.sock_type ~= "tcp" then return nil, '"ssl" needs the "sock_type" "tcp"' end
     if chosen.sock_type ~= "tcp" and chosen.sock_type ~= "udp" then return nil, '"sock_type" must be "tcp" or "udp"' end
     if chosen.path == "" and (chosen.host == "" or chosen.port == 0) then
         return nil, 'no logging server configured. "host"/"port" or "path" is required.'
