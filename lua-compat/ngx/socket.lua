@@ -64,6 +64,7 @@ end
 local SESSION = require("ffi").new "struct { char unused; }"
 
 function Tcp:sslhandshake(session, name, verifies)
+    if not self.host then current.raise "socket is never created nor connected" end
     local problem = obstacle(self, "reading", "writing") or self.at <= #self.buffer and "unread data in buffer"
     if problem then return nil, problem end
     name = name and name ~= "" and current.string_argument(name, 2, "sslhandshake") or self.host

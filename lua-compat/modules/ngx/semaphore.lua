@@ -54,7 +54,7 @@ function Semaphore:wait(seconds)
     scheduler.wait_holding(waiter, operation)
     if not waiter.is_served then
         give_up(waiter)
-        return nil, "timeout"
+        return false, "timeout"
     end
     task.resources[waiter] = nil
     return true, nil
