@@ -4,6 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
+use super::peers::Peers;
 use crate::harness::{Config, Request, gzip};
 
 #[test]
@@ -27,4 +28,20 @@ fn a_trusted_certificate_that_is_none_stops_a_reload() {
     let mut gateway = Config::new().start_in(folder);
     gateway.configure(&Config::new().table("[lua]", "init = ''\ntrusted_certificate = 'roots.pem'").text());
     assert!(gateway.fail_to_reload().contains("lua.trusted_certificate"));
+}
+
+#[test]
+#[ignore = "needs openssl"]
+fn without_a_trusted_certificate_the_systems_roots_are_trusted() {
+    let peers = Peers::start(false, true);
+    let content = format!(
+        "local peers = {}
+        for _, port in ipairs {{ peers.tls, peers.stranger }} do
+            ngx.say((ngx.socket.connect('127.0.0.1', port):sslhandshake(false, 'peer.test', true)))
+        end",
+        peers.table
+    );
+    let config = Config::new().env("SSL_CERT_FILE", peers.authority.as_ref().unwrap().to_str().unwrap());
+    let gateway = config.route(&format!("path = '/tls'\ncontent = 'lua'\nlua.content = '''{content}'''")).start();
+    assert_eq!(gateway.send(&Request::get("/tls")).text(), "true\nnil\n");
 }
