@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{CryptoProvider, ring, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
 
 #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but aws-lc would be a second OpenSSL to build")]
 pub fn provider() -> Arc<CryptoProvider> {
@@ -18,41 +19,60 @@ pub fn provider() -> Arc<CryptoProvider> {
 pub fn client(ca_file: Option<&Path>, verifies: bool) -> Result<Arc<ClientConfig>, String> {
     let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
     let config = config.expect("ring has both versions");
-    let config = if verifies {
-        config.with_root_certificates(roots(ca_file)?)
-    } else {
-        config.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate(provider())))
-    };
-    Ok(Arc::new(config.with_no_client_auth()))
+    let trusted = verifies.then(|| Trusted::read(ca_file)).transpose()?;
+    let verifier = Arc::new(Verifier { provider: provider(), trusted });
+    Ok(Arc::new(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
 }
 
-fn roots(ca_file: Option<&Path>) -> Result<RootCertStore, String> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(match ca_file {
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(path) => (CertificateDer::pem_file_iter(path).and_then(Iterator::collect))
-            .map_err(|error| format!("{}: cannot read PEM: {error}", path.display()))?,
-    });
-    match ca_file {
-        _ if !roots.is_empty() => Ok(roots),
-        Some(path) => Err(format!("{} holds no PEM certificate", path.display())),
-        None => Err("the system has no certificates; install the package ca-certificates".into()),
+#[derive(Debug)]
+struct Trusted {
+    roots: RootCertStore,
+    /// Those in `ca_file`.
+    listed: Vec<CertificateDer<'static>>,
+}
+
+impl Trusted {
+    fn read(ca_file: Option<&Path>) -> Result<Self, String> {
+        let mut roots = RootCertStore::empty();
+        let Some(path) = ca_file else {
+            let (found, _) = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            let missing = "the system has no certificates; install the package ca-certificates";
+            return if found > 0 { Ok(Self { roots, listed: Vec::new() }) } else { Err(missing.into()) };
+        };
+        let listed: Vec<_> = (CertificateDer::pem_file_iter(path).and_then(Iterator::collect))
+            .map_err(|error| format!("{}: cannot read PEM: {error}", path.display()))?;
+        let (found, _) = roots.add_parsable_certificates(listed.iter().cloned());
+        if found > 0 { Ok(Self { roots, listed }) } else { Err(format!("{} holds no PEM certificate", path.display())) }
     }
 }
 
-/// Checks only that the server has the key of the certificate that it shows.
+/// With nothing trusted, it checks only that the server has the key of the certificate that it shows.
 #[derive(Debug)]
-struct AnyCertificate(Arc<CryptoProvider>);
+struct Verifier {
+    provider: Arc<CryptoProvider>,
+    trusted: Option<Trusted>,
+}
 
-impl ServerCertVerifier for AnyCertificate {
+impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        _: &CertificateDer,
-        _: &[CertificateDer],
-        _: &ServerName,
+        shown: &CertificateDer,
+        intermediates: &[CertificateDer],
+        name: &ServerName,
         _: &[u8],
-        _: UnixTime,
+        now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(Trusted { roots, listed }) = &self.trusted {
+            let (parsed, algorithms) = (shown.try_into()?, self.provider.signature_verification_algorithms.all);
+            match verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, algorithms) {
+                // `openssl req -x509` marks a self-signed certificate as an authority's, which rustls takes for none of
+                // a server's. Its dates have been checked by then.
+                Err(Error::InvalidCertificate(CertificateError::Other(_))) if listed.iter().any(|own| own == shown) => {
+                }
+                outcome => outcome?,
+            }
+            verify_server_name(&parsed, name)?;
+        }
         Ok(ServerCertVerified::assertion())
     }
 
@@ -62,7 +82,7 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
+        verify_tls12_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
     }
 
     fn verify_tls13_signature(
@@ -71,10 +91,10 @@ impl ServerCertVerifier for AnyCertificate {
         certificate: &CertificateDer,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, certificate, signature, &self.0.signature_verification_algorithms)
+        verify_tls13_signature(message, certificate, signature, &self.provider.signature_verification_algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.0.signature_verification_algorithms.supported_schemes()
+        self.provider.signature_verification_algorithms.supported_schemes()
     }
 }

@@ -91,7 +91,7 @@ fn plain(name: &[u8]) -> Option<Reader> {
         b"time_iso8601" => |_| text(ZonedDateTime::now().strftime("%Y-%m-%dT%H:%M:%S%:z")),
         b"time_local" => |_| text(ZonedDateTime::now().strftime("%d/%b/%Y:%H:%M:%S %z")),
         b"hostname" => |_| Some(rustix::system::uname().nodename().to_bytes().to_ascii_lowercase().into()),
-        b"pid" => |_| text(std::process::id()),
+        b"pid" => |_| text(nix::unistd::gettid()),
         b"beacongate_opt_out" => |s| bytes(if s.identity.consent == Consent::OptedOut { "1" } else { "" }),
         b"beacongate_uuid" => |s| unless_empty(s.identity.ids_of(s.sender)[0]),
         b"beacongate_ssid" => |s| unless_empty(s.identity.ids_of(s.sender)[1]),

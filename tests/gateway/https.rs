@@ -12,7 +12,7 @@ use crate::harness::{Config, Gateway, PATIENCE, Record, gzip, wait_until};
 
 fn make_certificate(folder: &Path, name: &str) {
     let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1 -subj /CN=localhost \
-        -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE";
+        -addext subjectAltName=IP:127.0.0.1";
     let mut openssl = Command::new("openssl");
     openssl.args(request.split_whitespace()).args(["-out", &format!("{name}.pem"), "-keyout", &format!("{name}.key")]);
     assert!(openssl.current_dir(folder).output().unwrap().status.success());

@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use rustix::io::{ReadWriteFlags, preadv2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
 
 use crate::request::{Buffers, Hold, Refusal};
 use crate::units::KIB;
@@ -36,7 +36,11 @@ impl FileBody {
         }
         let (mut part, start) = (vec![0; next_length(&self.unread)], self.unread.start);
         // What the page cache holds is read here. Only a read that may wait for the disk goes to another thread.
-        let cached = preadv2(&self.file, &mut [IoSliceMut::new(&mut part)], start, ReadWriteFlags::NOWAIT);
+        let cached = match preadv2(&self.file, &mut [IoSliceMut::new(&mut part)], start, ReadWriteFlags::NOWAIT) {
+            // tmpfs and a container's overlay cannot say whether they would wait.
+            Err(Errno::OPNOTSUPP) => rustix::io::pread(&self.file, &mut part[..], start),
+            read => read,
+        };
         if cached != Ok(part.len()) {
             let file = self.file.clone();
             let reading = tokio::task::spawn_blocking(move || file.read_exact_at(&mut part, start).map(|()| part));

@@ -165,7 +165,7 @@ impl Area {
             quote(&self.init_worker)
         );
         lua.extend(peers.authority.iter().map(|file| format!("\ntrusted_certificate = {file:?}")));
-        let mut config = Config::new().table("[lua]", &lua);
+        let mut config = Config::new().server("underscores_in_headers = true").table("[lua]", &lua);
         for (path, route) in self.routes() {
             let (key, value) = path.strip_prefix('~').map_or(("path", &*path), |regex| ("regex", regex));
             let mut keys = format!("{key} = {}\ncontent = 'lua'\ninternal = {}\n", quote(value), route.internal);

@@ -115,6 +115,10 @@ fn an_https_upstream_must_have_a_certificate_that_is_trusted() {
         assert_eq!((reply.status, reply.text() == "https"), (status, status == 200), "{keys}");
         assert_eq!(gateway.logged("certificate") > 0, status == 502);
     }
+    let by_name = https::address(&upstream, "TLS ").replace("127.0.0.1", "localhost");
+    let gateway = proxying(Config::new(), &format!("upstream = 'https://{by_name}'\n{ca_file}")).start();
+    assert_eq!(gateway.get("/hello").status, 502);
+    gateway.wait_for_log("not valid for name");
 }
 
 #[test]
