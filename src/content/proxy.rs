@@ -1,5 +1,6 @@
 //! `content = "proxy"`: another HTTP server answers.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, StatusCode, Uri};
-use percent_encoding::{AsciiSet, CONTROLS, percent_encode};
+use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
@@ -120,7 +121,7 @@ impl Proxy {
         }
         if reply.status == StatusCode::SWITCHING_PROTOCOLS {
             let tunnel = proxy::wants_websocket(request).then_some(call).ok_or(Refusal::UpstreamFailed)?.into_tunnel();
-            request.link.tunnel.set(Some(Box::new(tunnel?)));
+            request.link.tunnel.replace(Some(Box::new(tunnel?)));
             reply.set(header::CONNECTION, "upgrade");
             reply.set(header::UPGRADE, "websocket");
             return Ok(Answer::Whole);
@@ -135,9 +136,9 @@ impl Proxy {
     fn head(&self, upstream: &Upstream, view @ View { request, .. }: &View) -> Result<hyper::Request<()>, Refusal> {
         let mut head = hyper::Request::new(());
         *head.method_mut() = request.head.method.clone();
-        *head.uri_mut() = self.target(upstream, request).ok_or(Refusal::UriTooLong)?;
+        *head.uri_mut() = self.target(upstream, request)?;
         let headers = head.headers_mut();
-        *headers = proxy::outgoing_headers(request);
+        *headers = proxy::outgoing_headers(request)?;
         for (name, template) in &self.headers {
             match template.header_value(view) {
                 Some(value) => headers.insert(name, value),
@@ -150,20 +151,24 @@ impl Proxy {
         Ok(head)
     }
 
-    /// As in nginx, a path that nothing has changed goes on as it was spelled.
-    fn target(&self, upstream: &Upstream, request: &Request) -> Option<Uri> {
+    /// A path that nothing has changed goes on as it was spelled, unless an upstream could read it as another route's.
+    fn target(&self, upstream: &Upstream, request: &Request) -> Result<Uri, Refusal> {
         let (sent, query) = (&request.head.uri, request.query());
-        let is_as_sent = || normalise_path(sent.path().as_bytes()).as_ref() == Some(&request.path);
+        let is_as_sent =
+            || !climbs(sent.path()) && normalise_path(sent.path().as_bytes()).as_ref() == Some(&request.path);
         let path = match (&upstream.path, request.path.strip_prefix(&self.matched[..])) {
-            (Some(own), Some(rest)) => format!("{own}{}", percent_encode(rest, NOT_IN_PATH)),
+            // With the prefix `/api`, `/api../a` names nothing.
+            (Some(own), Some(rest)) => Some(format!("{own}{}", percent_encode(rest, NOT_IN_PATH)))
+                .filter(|path| !climbs(path))
+                .ok_or(Refusal::NotFound)?,
             _ if !is_as_sent() => percent_encode(&request.path, NOT_IN_PATH).to_string(),
             _ if sent.query().unwrap_or_default().as_bytes() == query => {
-                return Some(sent.path_and_query()?.clone().into());
+                return sent.path_and_query().cloned().map(Uri::from).ok_or(Refusal::Malformed);
             }
             _ => sent.path().into(),
         };
         let mark = if query.is_empty() { "" } else { "?" };
-        format!("{path}{mark}{}", percent_encode(query, NOT_IN_QUERY)).try_into().ok()
+        format!("{path}{mark}{}", percent_encode(query, NOT_IN_QUERY)).try_into().map_err(|_| Refusal::UriTooLong)
     }
 
     /// A redirect to the upstream's own address, which the client may not be able to reach, becomes one to the route.
@@ -177,4 +182,8 @@ impl Proxy {
         let is_path = matches!(own[..], [b'/'] | [b'/', 0..=b'.' | b'0'..=b'[' | b']'.., ..]);
         HeaderValue::from_bytes(&own).ok().filter(|_| is_path)
     }
+}
+
+fn climbs(path: &str) -> bool {
+    Cow::from(percent_decode_str(path)).split(|&byte| byte == b'/').any(|step| step == b"..")
 }

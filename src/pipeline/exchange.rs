@@ -6,6 +6,7 @@ use super::outlet::Outlet;
 use super::route::Route;
 use super::worker::Worker;
 use crate::beacon::identity::Identity;
+use crate::content::BodyHandling;
 use crate::intake::{Intake, State};
 use crate::lua::{Context, Handler, Phase, Scope, Step};
 use crate::request::{Refusal, Reply, Request};
@@ -52,6 +53,8 @@ pub struct Exchange {
     /// The route that the request is recorded under: `route`, unless an earlier one has read its events.
     pub home: Option<&'static Route>,
     pub request: Request,
+    /// It has reached a route that passes its body on, to PHP or an upstream.
+    pub is_for_app: bool,
     pub identity: Identity,
     pub intake: Intake,
     pub values: Values,
@@ -71,6 +74,7 @@ impl Exchange {
             route: None,
             home: None,
             request,
+            is_for_app: false,
             identity: Identity::default(),
             intake: Intake::default(),
             values: Values::default(),
@@ -86,6 +90,7 @@ impl Exchange {
     pub fn choose_route(&mut self) -> Result<(), Refusal> {
         let route = self.worker.site.router.choose(&mut self.request)?;
         (self.route, self.request.named_route) = (Some(route), None);
+        self.is_for_app |= !matches!(route.body, BodyHandling::InMemory);
         if route.content.rules().is_some() || !self.intake.has_read_events() {
             self.home = Some(route);
         }

@@ -21,13 +21,18 @@ pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
         exchange.reply.status = status;
         return Ok(());
     }
-    if let Some(status) = exchange.detour.and_then(|detour| detour.status).filter(|_| !exchange.reply.is_status_page) {
-        exchange.reply.status = status;
+    let errors_status = exchange.detour.and_then(|detour| detour.status);
+    if !exchange.reply.is_status_page || exchange.reply.status.is_success() {
+        exchange.reply.status = errors_status.unwrap_or(exchange.reply.status);
     }
     add_own_headers(exchange);
     let was_success = exchange.reply.status.as_u16() < 400;
     if exchange.run_now(route.lua.header_filter)? && was_success {
         exchange.judge_by_status();
+    }
+    // Whatever the page and its script have done, a client that sent events must learn that they were not taken.
+    if let Some(status) = errors_status.filter(|_| exchange.intake.purpose().is_some()) {
+        exchange.reply.status = status;
     }
     let has_body_filter = route.lua.body_filter.is_some();
     if has_body_filter {
@@ -57,7 +62,6 @@ pub fn refuse_on_error(exchange: &mut Exchange, outcome: Result<(), Refusal>) {
 /// Makes the reply for a refusal, with what lets the client understand it.
 pub fn word_refusal(Exchange { worker, request, intake, reply, .. }: &mut Exchange, refusal: Refusal) {
     *reply = refusal.into();
-    request.link.tunnel.take();
     intake.refuse(refusal, request, reply);
     match refusal {
         Refusal::MethodNotAllowed => _ = reply.headers.insert(ALLOW, worker.site.router.allowed_methods(request)),

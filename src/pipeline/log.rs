@@ -4,7 +4,6 @@ use std::time::{Duration, Instant};
 
 use super::exchange::{Exchange, Stage};
 use super::header_filter;
-use crate::content::BodyHandling;
 use crate::intake::{Ending, Unstored};
 use crate::request::Refusal;
 use crate::variables::View;
@@ -82,7 +81,7 @@ fn try_commit(exchange: &mut Exchange, extent: Extent, may_wait: bool) -> Result
         refusal: exchange.refusal,
         script_error,
         has_hidden_failure,
-        is_for_app: home.is_some_and(|route| !matches!(route.body, BodyHandling::InMemory)),
+        is_for_app: exchange.is_for_app,
         may_wait,
     };
     intake.commit(&worker.store, &ending)

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue};
+use hyper::header::{CONNECTION, CONTENT_LENGTH, HeaderValue, UPGRADE};
 use hyper::{Method, Response, Version};
 
 use super::exchange::{Exchange, Stage};
@@ -102,6 +102,10 @@ fn take_head(exchange: &mut Exchange) -> Response<()> {
     let (Exchange { worker, request, reply, .. }, mut head) = (exchange, Response::new(()));
     *head.status_mut() = reply.status;
     *head.headers_mut() = if is_read_later { reply.headers.clone() } else { mem::take(&mut reply.headers) };
+    // A filter or a refusal may have taken the place of an upstream's 101.
+    if request.link.tunnel.borrow_mut().take_if(|_| !head.status().is_informational()).is_some() {
+        [CONNECTION, UPGRADE].iter().for_each(|name| drop(head.headers_mut().remove(name)));
+    }
     let body = request.dropped_body.as_deref_mut().unwrap_or(&mut request.body);
     let has_unread_body = body.is_unread();
     request.link.has_unread_input.set(has_unread_body);

@@ -58,26 +58,27 @@ impl Connection {
     /// An idle connection that has not been closed.
     pub fn kept(upstream: &'static Upstream) -> Option<Self> {
         let next = || IDLE.with(|idle| idle.borrow_mut().get_mut(&std::ptr::from_ref(upstream))?.pop_back());
-        let fresh = std::iter::from_fn(next).filter(|idle| idle.since.elapsed() < IDLE_TIMEOUT);
-        fresh.map(|idle| idle.connection).find_map(Self::if_ready)
+        std::iter::from_fn(next).find_map(|mut idle| idle.connection.is_ready().then_some(idle.connection))
     }
 
     /// Keeps it for another request, unless it is unfit for one, or memory is getting short.
-    pub fn keep(self, mut memory: Hold, size: usize) {
-        let Some(connection) = self.if_ready().filter(|_| !memory.buffers().is_filling()) else { return };
+    pub fn keep(mut self, mut memory: Hold, size: usize) {
+        if !self.is_ready() || memory.buffers().is_filling() {
+            return;
+        }
         memory.set(size);
+        self.is_reused = true;
         IDLE.with(|idle| {
-            let (mut idle, now) = (idle.borrow_mut(), Instant::now());
-            let queue = idle.entry(connection.upstream).or_default();
-            let is_full = queue.len() >= MAX_IDLE;
-            queue.pop_front_if(|oldest| is_full || now - oldest.since >= IDLE_TIMEOUT);
-            queue.push_back(Idle { connection: Self { is_reused: true, ..connection }, since: now, _memory: memory });
+            let mut idle = idle.borrow_mut();
+            let queue = idle.entry(self.upstream).or_default();
+            queue.drain(..queue.len().saturating_sub(MAX_IDLE - 1));
+            queue.push_back(Idle { connection: self, since: Instant::now(), _memory: memory });
         });
     }
 
-    fn if_ready(mut self) -> Option<Self> {
+    fn is_ready(&mut self) -> bool {
         self.drive(&mut Context::from_waker(Waker::noop()));
-        self.sender.is_ready().then_some(self)
+        self.sender.is_ready()
     }
 
     /// Reads and writes as far as it can. An error reaches whoever waits for the reply or its body.
@@ -87,6 +88,12 @@ impl Connection {
             self.tunnel = Some(Tunnel { stream: parts.io.into_inner(), received: parts.read_buf });
         }
     }
+}
+
+/// Closes this worker's connections that have been idle for too long, or that their upstream has closed.
+pub fn sweep() {
+    let is_fit = |idle: &mut Idle| idle.since.elapsed() < IDLE_TIMEOUT && idle.connection.is_ready();
+    IDLE.with(|idle| idle.borrow_mut().values_mut().for_each(|queue| queue.retain_mut(is_fit)));
 }
 
 async fn connect(upstream: &Upstream) -> io::Result<Box<dyn Duplex>> {

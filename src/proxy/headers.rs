@@ -3,7 +3,7 @@
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Version};
 
-use crate::request::{FORWARDED_FOR, FORWARDED_PROTO, Request};
+use crate::request::{FORWARDED_FOR, FORWARDED_PROTO, Refusal, Request};
 
 /// Whether a header is about one connection. A client could remove any other by naming it in `Connection`, so as in
 /// nginx that list is not heeded.
@@ -22,7 +22,14 @@ pub fn wants_websocket(request: &Request) -> bool {
 }
 
 /// hyper frames the body anew.
-pub fn outgoing_headers(request: &Request) -> HeaderMap {
+pub fn outgoing_headers(request: &Request) -> Result<HeaderMap, Refusal> {
+    // The upstream might go by another host than the route did, or take a coded body for a plain one.
+    let lines = |name| request.head.headers.get_all(name).iter().map(HeaderValue::as_bytes);
+    if lines(header::HOST).enumerate().any(|(index, host)| index > 0 || host.contains(&b'@'))
+        || lines(header::TRANSFER_ENCODING).any(|coding| !coding.eq_ignore_ascii_case(b"chunked"))
+    {
+        return Err(Refusal::Malformed);
+    }
     let (sent, mut headers) = (&request.head.headers, HeaderMap::with_capacity(request.head.headers.len() + 3));
     let is_passed =
         |name: &HeaderName| !is_hop_by_hop(name) && name != header::EXPECT && name != header::CONTENT_LENGTH;
@@ -48,7 +55,7 @@ pub fn outgoing_headers(request: &Request) -> HeaderMap {
         headers.insert(header::CONNECTION, HeaderValue::from_static("upgrade"));
         headers.insert(header::UPGRADE, HeaderValue::from_static("websocket"));
     }
-    headers
+    Ok(headers)
 }
 
 fn join_lines(headers: &mut HeaderMap, name: HeaderName, separator: &[u8], last: Option<&[u8]>) {

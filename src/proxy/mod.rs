@@ -12,6 +12,7 @@ use bytes::Bytes;
 use hyper::{Method, Response};
 
 pub use call::Call;
+pub use connection::sweep;
 pub use headers::{is_hop_by_hop, outgoing_headers, wants_websocket};
 pub use upstream::Upstream;
 

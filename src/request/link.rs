@@ -41,7 +41,7 @@ pub struct Link {
     /// On HTTP/1, the latest head as it was spelled, as far as hyper has been given it.
     pub head: RefCell<Vec<u8>>,
     /// Where the connection's bytes go once its reply has switched protocols.
-    pub tunnel: Cell<Option<Box<Tunnel>>>,
+    pub tunnel: RefCell<Option<Box<Tunnel>>>,
     /// The client speaks TLS, to the gateway or to a proxy that says so in its PROXY header.
     pub is_secure: bool,
     /// The client may still be sending when the connection closes.
@@ -67,7 +67,7 @@ impl Link {
             local,
             listener: local,
             head: RefCell::default(),
-            tunnel: Cell::new(None),
+            tunnel: RefCell::default(),
             is_secure: false,
             has_unread_input: Cell::new(false),
             ends_replies_by_closing: Cell::new(false),

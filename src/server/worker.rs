@@ -104,7 +104,10 @@ impl Host {
         let lua = self.pipeline.lua.get();
         loop {
             tokio::select! {
-                _ = seconds.tick(), if lua.is_some() => lua.iter().for_each(|lua| lua.tick()),
+                _ = seconds.tick() => {
+                    lua.iter().for_each(|lua| lua.tick());
+                    crate::proxy::sweep();
+                }
                 arrival = arrivals.recv() => match arrival {
                     Some(arrival) => {
                         self.admit(arrival);

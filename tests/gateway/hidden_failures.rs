@@ -39,3 +39,11 @@ fn a_failure_that_was_waited_for_or_that_the_client_is_told_of_keeps_nothing() {
     assert_eq!(["/?a", "/"].map(|target| gateway.get(target).status), [200, 500]);
     gateway.assert_no_records();
 }
+
+#[test]
+fn a_body_that_was_meant_for_an_upstream_is_not_kept() {
+    let config = Config::new()
+        .route("path = '/'\ncontent = 'proxy'\nupstream = 'unix:down'\nerror_pages = { 502 = '=200 @down' }");
+    let mut gateway = config.route("path = '@down'\ncontent = 'gif'\ntopic = 'beacon'\nlua.log = 'error()'").start();
+    gateway.accept(&Request::post("/?a=1", "password=1"))[1].assert_rejected("script_error", "a=1");
+}

@@ -100,3 +100,17 @@ fn an_error_page_never_turns_refused_events_into_accepted_ones() {
     gateway.assert_refusals("too_many_events", 1);
     assert!(Config::new().beacon("error_pages = { 503 = '=200 /page' }").complaint().contains("clients retry by it"));
 }
+
+#[test]
+fn no_error_page_can_give_a_refused_beacon_another_status() {
+    for page in [
+        "'return'",
+        "'return'\nstatus = 302",
+        "'lua'\nlua.content = 'ngx.exit(204)'",
+        "'gif'\nlua.header_filter = 'ngx.status = 200'",
+    ] {
+        let config = Config::new().beacon("max_body = 1\nerror_pages = { 413 = '/page' }");
+        let gateway = config.route(&format!("path = '/page'\ncontent = {page}")).start();
+        assert_eq!(gateway.send(&Request::batch("{}")).status, 413, "{page}");
+    }
+}

@@ -137,3 +137,29 @@ fn an_upload_over_http_2_reaches_an_http_1_upstream_whole() {
         curl.args(options.split(' ')).arg(gateway.url() + "/size").current_dir(gateway.path("")).output().unwrap();
     assert_eq!(String::from_utf8_lossy(&output.stdout), "900000a=1; b=2");
 }
+
+#[test]
+fn an_upstream_gets_no_path_host_or_coding_that_it_could_read_otherwise_than_the_route_did() {
+    let upstream = Upstream::new();
+    let config =
+        Config::new().route(&format!("prefix = '/api'\ncontent = 'proxy'\nupstream = '{}/public/'", upstream.url()));
+    let gateway = proxying(config, &format!("upstream = '{}'", upstream.url())).start();
+    let coded = Request::new("POST", "/").header("Transfer-Encoding", "gzip, chunked");
+    let refused =
+        [Request::get("/api../admin"), Request::get("/").header("Host", "b"), Request::get("/").host("a@b"), coded];
+    assert_eq!(refused.map(|request| gateway.send(&request).status), [404, 400, 400, 400]);
+    let _client = gateway.ask(&Request::get("/admin/..%2Fx"));
+    assert_eq!(upstream.accept().head()[0], "GET /x HTTP/1.1");
+}
+
+#[test]
+fn a_kept_connection_that_its_upstream_closes_is_let_go() {
+    let upstream = Upstream::new();
+    let gateway = upstream.behind("");
+    let mut client = gateway.ask(&Request::get("/"));
+    let mut peer = upstream.accept();
+    peer.answer(OK);
+    client.reply().ok();
+    peer.0.get_ref().shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+}

@@ -114,3 +114,15 @@ fn a_websocket_carries_bytes_both_ways_until_one_side_closes() {
     upstream.accept().answer("HTTP/1.1 101 Unasked\r\nConnection: upgrade\r\nUpgrade: h2c\r\n\r\n");
     assert_eq!(client.reply().status, 502);
 }
+
+#[test]
+fn a_websocket_that_a_filter_turns_down_gets_no_tunnel() {
+    let upstream = Upstream::new();
+    let gateway = upstream.behind("lua.header_filter = 'ngx.exit(403)'");
+    let mut client = gateway.ask(&Request::get("/").header("Connection", "upgrade").header("Upgrade", "websocket"));
+    let mut peer = upstream.accept();
+    peer.answer("HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n");
+    let reply = client.reply();
+    assert_eq!((reply.status, reply.header("Upgrade")), (403, None));
+    assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
+}
