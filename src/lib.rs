@@ -4,6 +4,8 @@
 
 mod cli;
 
+mod import;
+
 mod master;
 
 mod config;

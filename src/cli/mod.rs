@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod import;
 mod remote;
 mod replay;
 mod server;
@@ -33,6 +34,8 @@ enum Command {
         #[arg(short, long, value_name = "FILE")]
         config: PathBuf,
     },
+    /// Write a config that behaves as those of nginx and php-fpm do
+    Import(import::Arguments),
     /// Show a running gateway's backlog, sinks and pools
     Status(remote::Arguments),
     /// Follow a running gateway's records and refusals
@@ -83,6 +86,7 @@ pub fn main() -> ExitCode {
         Command::Server => server::run(),
         Command::Warden { .. } => crate::php::warden::run(),
         Command::Opener => crate::os::opener::run(),
+        Command::Import(arguments) => import::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;
