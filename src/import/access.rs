@@ -69,7 +69,8 @@ impl Rules {
         if self.all_get(true) || self.all_get(false) {
             return Vec::from_iter((!self.allows_others).then(|| format!("do {DENY} end")));
         }
-        let tests = self.networks.iter().map(|(each, allows)| import.if_from(each, if *allows { "break" } else { DENY }));
+        let tests =
+            self.networks.iter().map(|(each, allows)| import.if_from(each, if *allows { "break" } else { DENY }));
         breakable(&Vec::from_iter(tests.chain((!self.allows_others).then(|| DENY.into()))))
     }
 }

@@ -24,7 +24,13 @@ pub fn write(route: &mut Route) {
     if let Some(other) = makers.iter().find(|other| other.name != maker.name) {
         import.report.refuse(maker, format!("the location also has `{}`", other.name));
     }
-    for list in route.scope.block().children("try_files").into_iter().filter(|list| !php::is_built_in(list, route.scope.block())) {
+    for list in route
+        .scope
+        .block()
+        .children("try_files")
+        .into_iter()
+        .filter(|list| !php::is_built_in(list, route.scope.block()))
+    {
         import.report.refuse(list, format!("cannot be reproduced beside `{}`", maker.name));
     }
     match family(&maker.name) {
@@ -62,13 +68,13 @@ pub fn answer(route: &mut Route, answer: &Answer) {
     }
 }
 
-/// nginx answers 405 to other methods than GET and HEAD, but only after the scripts have run.
+/// nginx answers 405 to other methods than GET and HEAD, but only after the scripts have run, and leaves their
+/// `Cache-Control` alone.
 fn gif(route: &mut Route) {
     route.is_get_only = !route.has_own_lua() && route.rewrite.before.is_empty();
     if !route.is_get_only {
-        route.keys.text("content", "gif");
-        let test = r#"if ngx.var.request_method ~= "GET" and ngx.var.request_method ~= "HEAD" then ngx.exit(405) end"#;
-        route.access.after.push(test.into());
+        route.keys.text("content", "lua");
+        route.content.before.push(route.import.call("empty_gif", &[]));
         default_type(route);
     }
 }
@@ -149,7 +155,9 @@ fn default_type(route: &mut Route) {
 fn with_charset(name: &str, scope: &Scope) -> String {
     const TEXTS: &str = "text/html text/xml text/plain text/vnd.wap.wml application/javascript application/rss+xml";
     match scope.value("charset") {
-        Some(charset) if charset != "off" && super::directives::lists(TEXTS, name) => format!("{name}; charset={charset}"),
+        Some(charset) if charset != "off" && super::directives::lists(TEXTS, name) => {
+            format!("{name}; charset={charset}")
+        }
         _ => name.into(),
     }
 }

@@ -58,7 +58,8 @@ pub const FILTERS: &str = "set_unescape_uri set_escape_uri set_quote_json_str se
 
 /// They tune nginx's processes, buffers, caches and connections, or ask for what the gateway does anyway.
 const DROPPED: &str = "events pid daemon master_process load_module error_log lock_file pcre_jit timer_resolution \
-    thread_pool worker_* sendfile* tcp_* aio* directio* output_buffers postpone_output read_ahead keepalive_* \
+    thread_pool worker_rlimit_* worker_cpu_affinity worker_priority worker_shutdown_timeout \
+    sendfile* tcp_* aio* directio* output_buffers postpone_output read_ahead keepalive_* \
     lingering_* send_timeout reset_timedout_connection client_body_* client_header_* large_client_header_buffers \
     connection_pool_size request_pool_size *_hash_max_size *_hash_bucket_size *_temp_path open_file_cache* \
     open_log_file_cache server_tokens log_not_found rewrite_log uninitialized_variable_warn resolver resolver_timeout \
@@ -70,7 +71,7 @@ const DROPPED: &str = "events pid daemon master_process load_module error_log lo
     proxy_request_buffering proxy_send_timeout proxy_next_upstream* proxy_socket_keepalive proxy_ssl_server_name \
     proxy_ssl_protocols proxy_ssl_session_reuse proxy_ssl_verify_depth proxy_cache_bypass *_busy_buffers_size \
     *_temp_file_write_size *_max_temp_file_size fastcgi_buffer* fastcgi_connect_timeout fastcgi_send_timeout \
-    fastcgi_keep_conn fastcgi_index fastcgi_split_path_info limit_req_zone limit_conn_zone";
+    fastcgi_keep_conn fastcgi_index limit_req_zone limit_conn_zone";
 
 /// They say what holds here anyway.
 const DEFAULTS: &[&str] = &[
@@ -84,7 +85,6 @@ const DEFAULTS: &[&str] = &[
     "recursive_error_pages off",
     "ignore_invalid_headers on",
     "lua_check_client_abort off",
-
 ];
 
 pub fn lists(names: &str, name: &str) -> bool {
@@ -106,7 +106,8 @@ pub fn sift(parent: &mut Directive, context: &str, report: &Report) {
         let name = directive.name.clone();
         let is_default = DEFAULTS.contains(&format!("{name} {}", directive.args.join(" ")).as_str());
         let is_inherited_env = name == "env" && !directive.args.concat().contains('=');
-        if lists(DROPPED, &name) || is_default || is_inherited_env {
+        let is_usual_split = name == "fastcgi_split_path_info" && directive.args.concat().contains(".php)");
+        if lists(DROPPED, &name) || is_default || is_inherited_env || is_usual_split {
             report.drop(&name);
             return false;
         }

@@ -53,7 +53,7 @@ fn read_file(path: &Path, depth: usize, pools: &mut Vec<Pool>, report: &Report) 
                 let folder = path.parent().unwrap_or(path);
                 let prefix = folder.parent().filter(|_| folder.ends_with("etc")).unwrap_or(folder);
                 for file in files::on_disk(&prefix.join(pattern)) {
-                    read_file(&file, depth + 1, pools, report).with_context(|| place.clone())?;
+                    read_file(&file, depth + 1, pools, report).with_context(|| place.to_string())?;
                 }
             }
             (Some((name, value)), Some(pool)) => {
@@ -112,7 +112,10 @@ impl Pool {
                     keys.text(&key, &quantity::time(value, setting, report));
                 }
                 _ if name == "security.limit_extensions" && !value.is_empty() => {
-                    keys.raw("extensions", array(&Vec::from_iter(value.split_whitespace().map(|it| it.trim_matches('.')))));
+                    keys.raw(
+                        "extensions",
+                        array(&Vec::from_iter(value.split_whitespace().map(|it| it.trim_matches('.')))),
+                    );
                 }
                 _ if name == "clear_env" && ini_value(value) != "1" => {
                     report.note(setting, "scripts get only the variables in the pool's `env`");

@@ -1,4 +1,4 @@
--- luacheck: globals imported ngx
+-- luacheck: globals imported
 
 -- The groups of a match, or an empty table. Named groups become variables.
 function imported.match(subject, pattern, flags)
@@ -15,6 +15,13 @@ function imported.escape(text, is_in_query)
     if not ngx.var.request_uri:find("^[^?]*[%%+]") then return text end
     local unsafe = is_in_query and '[%c "#%%&+;<>?\\^`{|}\127-\255]' or '[%c "#%%?\127-\255]'
     return (text:gsub(unsafe, function(char) return ("%%%02X"):format(char:byte()) end))
+end
+
+-- The reply of `empty_gif`
+function imported.empty_gif()
+    if ngx.var.request_method ~= "GET" and ngx.var.request_method ~= "HEAD" then return ngx.exit(405) end
+    ngx.header["Content-Type"] = "image/gif"
+    ngx.print(ngx.decode_base64("R0lGODlhAQABAIABAAAAAP///yH5BAEAAAEALAAAAAABAAEAAAICTAEAOw=="))
 end
 
 -- "file", "folder" or nil

@@ -33,7 +33,13 @@ pub fn read<'a>(servers: &[Scope<'a>], import: &Import) -> Vec<Listener<'a>> {
             };
             let known = listeners.iter().position(|listener| listener.address == address).unwrap_or(listeners.len());
             if known == listeners.len() {
-                listeners.push(Listener { address, directive, is_tls: false, has_proxy_protocol: false, servers: vec![] });
+                listeners.push(Listener {
+                    address,
+                    directive,
+                    is_tls: false,
+                    has_proxy_protocol: false,
+                    servers: vec![],
+                });
             }
             let (listener, mut is_default) = (&mut listeners[known], false);
             listener.is_tls |= server.is_on("ssl");

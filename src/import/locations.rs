@@ -8,7 +8,10 @@ use super::{Import, pcre};
 pub enum Pattern {
     /// A path, or `@name`.
     Exact(String),
-    Prefix { text: String, is_before_regex: bool },
+    Prefix {
+        text: String,
+        is_before_regex: bool,
+    },
     Regex(String),
 }
 
@@ -68,7 +71,9 @@ fn children<'a>(parent: &Scope<'a>, import: &Import) -> Vec<Location<'a>> {
             [sign, text] => (sign, text),
             _ => {
                 let word = &location.args[0];
-                word.split_at(["=", "^~", "~*", "~"].iter().find(|sign| word.starts_with(**sign)).map_or(0, |s| s.len()))
+                word.split_at(
+                    ["=", "^~", "~*", "~"].iter().find(|sign| word.starts_with(**sign)).map_or(0, |s| s.len()),
+                )
             }
         };
         let pattern = match sign {
@@ -109,7 +114,9 @@ fn with_nested<'a>(mut parent: Location<'a>, others: &[Pattern], import: &Import
             // The server's regexes yield only to a `^~` of their own level.
             Pattern::Prefix { is_before_regex: own, .. } => *own = is_before_regex,
             Pattern::Regex(_) if others.iter().any(is_longer) => {
-                import.report.refuse(block, format!("a nested regex cannot be kept out of the prefixes below {prefix}"));
+                import
+                    .report
+                    .refuse(block, format!("a nested regex cannot be kept out of the prefixes below {prefix}"));
             }
             Pattern::Regex(regex) => {
                 match below(&prefix, regex) {

@@ -12,8 +12,7 @@ use super::syntax::Directive;
 use super::table::{Table, fresh_name, string};
 use super::text::{Text, block, quote, variable_name};
 
-const COMBINED: &str =
-    r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#;
+const COMBINED: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#;
 
 /// As TOML, which reads the environment.
 const KAFKA_TOPIC: &str = "\"${KAFKA_TOPIC}\"";
@@ -56,7 +55,8 @@ pub fn write(route: &mut Route) {
     // A route's `format` gives a line for a subrequest too, and its `log` handler runs for none.
     let has_subrequests = import.scripts.contains("location.capture") && {
         let path = route.pattern.path();
-        scope.get("internal").is_some() || ['"', '\''].iter().any(|mark| import.scripts.contains(&format!("{mark}{path}")))
+        scope.get("internal").is_some()
+            || ['"', '\''].iter().any(|mark| import.scripts.contains(&format!("{mark}{path}")))
     };
     let logs_subrequests = scope.is_on("log_subrequest");
     let plain = logs.iter().position(|log| log.condition.is_none() && (logs_subrequests || !has_subrequests));
@@ -165,7 +165,8 @@ fn syslog_topic(options: &str, directive: &Directive, import: &Import) -> String
         Some((_, port)) if !port.ends_with(']') => format!("tcp:{server}"),
         _ => format!("tcp:{server}:514"),
     };
-    let what = format!("nginx sends datagrams, and the gateway a stream with its own priority: {address} must take one");
+    let what =
+        format!("nginx sends datagrams, and the gateway a stream with its own priority: {address} must take one");
     import.report.note(directive, what);
     let (destinations, syslog) = (&mut import.sinks.borrow_mut().destinations, Destination::Syslog(address));
     if destinations.iter().any(|(other, topics)| *other != syslog && topics.contains(tag)) {

@@ -87,7 +87,8 @@ pub fn write(route: &mut Route, pass: &Directive) {
     match known {
         Some(pool) => pool.write(&mut keys, import.report),
         None => {
-            let why = if import.fpm.is_some() { "no pool of --php-fpm listens there" } else { "--php-fpm is not given" };
+            let why =
+                if import.fpm.is_some() { "no pool of --php-fpm listens there" } else { "--php-fpm is not given" };
             import.report.note(pass, format!("php-fpm has to keep running on {address}, because {why}"));
             let kind = if address.starts_with("unix:") { "" } else { "tcp:" };
             keys.text("fastcgi_pass", &format!("{kind}{address}"));
@@ -157,7 +158,9 @@ impl fpm::Pool {
     fn answers(&self, pattern: &Pattern) -> bool {
         let mut pages = ["pm.status_path", "ping.path"].into_iter().filter_map(|name| self.get(name));
         match pattern {
-            Pattern::Regex(regex) => regex::bytes::Regex::new(regex).is_ok_and(|it| pages.any(|page| it.is_match(page.as_bytes()))),
+            Pattern::Regex(regex) => {
+                regex::bytes::Regex::new(regex).is_ok_and(|it| pages.any(|page| it.is_match(page.as_bytes())))
+            }
             _ => pages.any(|page| page == pattern.path()),
         }
     }

@@ -45,7 +45,8 @@ impl Servers {
 
 pub fn write(route: &mut Route, pass: &Directive) {
     let (import, scope) = (route.import, route.scope);
-    let parts = pass.args[0].split_once("://").filter(|(scheme, rest)| lists("http https", scheme) && !rest.contains('$'));
+    let parts =
+        pass.args[0].split_once("://").filter(|(scheme, rest)| lists("http https", scheme) && !rest.contains('$'));
     let Some((scheme, rest)) = parts else { return import.report.refuse(pass, "must be a URL with no variables") };
     let (name, path) = match rest.strip_prefix("unix:") {
         Some(socket) => socket.find(':').map_or((rest, ""), |end| (&rest[..end + "unix:".len()], &socket[end + 1..])),
@@ -106,8 +107,11 @@ fn headers(route: &mut Route, host: &str) {
             headers.push((name.clone(), route.template(&directive.args[1].replace("$proxy_host", host), directive)));
         }
     }
-    let defaults =
-        [("Host", host), ("X-Forwarded-For", "$http_x_forwarded_for"), ("X-Forwarded-Proto", "$http_x_forwarded_proto")];
+    let defaults = [
+        ("Host", host),
+        ("X-Forwarded-For", "$http_x_forwarded_for"),
+        ("X-Forwarded-Proto", "$http_x_forwarded_proto"),
+    ];
     for (name, value) in defaults {
         if !headers.iter().any(|(set, _)| set.eq_ignore_ascii_case(name)) {
             headers.push((name.into(), value.into()));

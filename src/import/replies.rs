@@ -48,6 +48,10 @@ fn added_headers(route: &mut Route) {
             Some(other) => report.refuse(directive, format!("`{other}` is not a flag")),
         }
     }
+    if route.is_get_only && route.scope.value("expires").is_none_or(|time| time == "off") {
+        // In place of the pixel's own.
+        route.headers.extend(usual.extract_if(.., |(name, _)| name.eq_ignore_ascii_case("Cache-Control")));
+    }
     route.keys.pairs("add_headers", &usual);
     route.keys.pairs("add_headers_always", &always);
 }

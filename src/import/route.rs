@@ -124,7 +124,13 @@ fn slash_redirect<'a>(import: &Import<'a>, site: &Site<'a>, location: &Location<
 }
 
 /// Adds a route that a step leads to: one that sends its `answer`, or serves with an `if`'s settings. Returns its name.
-pub fn named<'a>(import: &Import<'a>, site: &mut Site<'a>, scope: &Scope<'a>, cause: &Directive, answer: Option<Answer>) -> String {
+pub fn named<'a>(
+    import: &Import<'a>,
+    site: &mut Site<'a>,
+    scope: &Scope<'a>,
+    cause: &Directive,
+    answer: Option<Answer>,
+) -> String {
     let pattern = Pattern::Exact(format!("@imported_{}_{}", cause.name, site.named.len() + 1));
     let is_returned = answer.is_some();
     site.named.extend(Route::new(import, scope, &pattern).finish(&cause.title(), answer, is_returned));
@@ -274,10 +280,10 @@ impl<'r, 'a> Route<'r, 'a> {
         let mut others = route.clone();
         self.keys.pairs("headers", &self.headers);
         self.keys.pairs("vars", &self.vars);
-        let Self { rewrite, access, content, header_filter, body_filter, log, .. } = &self;
+        let Self { rewrite, access, content, header_filter, body_filter, log, keys, import, .. } = &mut self;
         let phases = ["rewrite", "access", "content", "header_filter", "body_filter", "log"];
         for (phase, handler) in phases.into_iter().zip([rewrite, access, content, header_filter, body_filter, log]) {
-            handler.write(&format!("lua.{phase}"), &mut self.keys, self.import);
+            handler.write(&format!("lua.{phase}"), keys, import);
         }
         if !self.is_get_only {
             route.append(self.keys);
@@ -298,6 +304,7 @@ impl Import<'_> {
     pub(super) fn is_in_scripts(&self, name: &str) -> bool {
         let is_declared = self.variables.mapped.contains_key(name) || self.variables.assigned.contains(name);
         let scripts = self.scripts.to_ascii_lowercase();
-        is_declared && [format!("var.{name}"), format!("\"{name}\""), format!("'{name}'")].iter().any(|it| scripts.contains(it))
+        is_declared
+            && [format!("var.{name}"), format!("\"{name}\""), format!("'{name}'")].iter().any(|it| scripts.contains(it))
     }
 }

@@ -102,7 +102,9 @@ fn addresses(listeners: &[Listener], is_tls: bool) -> Vec<String> {
 fn server_table(servers: &[Scope], listeners: &[Listener], import: &Import) -> Table {
     let (main, mut table) = (Scope::new(import.main), Table::new("[server]"));
     table.list("listen", &addresses(listeners, false));
-    if let Some(workers) = main.value("worker_processes").and_then(|count| count.parse::<u16>().ok()) {
+    // nginx's default is one worker, which scripts that keep state may count on.
+    let workers = main.value("worker_processes").or((!import.scripts.is_empty()).then_some("1"));
+    if let Some(workers) = workers.and_then(|count| count.parse::<u16>().ok()) {
         table.raw("workers", workers);
     }
     match main.get("user") {

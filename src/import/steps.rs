@@ -232,7 +232,8 @@ impl<'a> Writer<'_, 'a> {
 
     fn rewrite(&mut self, step: &'a Directive, scope: &Scope<'a>) -> Vec<String> {
         let (import, flag) = (self.import, step.args.get(2).map(String::as_str));
-        let (written, keeps_query) = step.args[1].strip_suffix('?').map_or((&*step.args[1], true), |rest| (rest, false));
+        let (written, keeps_query) =
+            step.args[1].strip_suffix('?').map_or((&*step.args[1], true), |rest| (rest, false));
         let (path, query) = written.split_once('?').map_or((written, None), |(path, query)| (path, Some(query)));
         let escaped = |word: &str, is_in_query: &str| {
             import.text(word, step, scope).lua(|part| match part {
@@ -247,7 +248,8 @@ impl<'a> Writer<'_, 'a> {
         let query = query.map(|query| with_old_query(escaped(query, "true"), "&"));
         let body = if is_url(written) || matches!(flag, Some("redirect" | "permanent")) {
             let path = escaped(path, "false");
-            let target = query.map_or_else(|| with_old_query(path.clone(), "?"), |it| format!("{path} .. \"?\" .. {it}"));
+            let target =
+                query.map_or_else(|| with_old_query(path.clone(), "?"), |it| format!("{path} .. \"?\" .. {it}"));
             let status = if flag == Some("permanent") { 301 } else { 302 };
             self.answer(Answer { status, text: Some(Text::default()) }, Some(target), step, scope)
         } else {
@@ -281,7 +283,9 @@ impl<'a> Writer<'_, 'a> {
         match text {
             None => vec![format!("return ngx.exit({status})")],
             Some(target) if answer.is_redirect() => vec![format!("return ngx.redirect({target}, {status})")],
-            Some(body) => vec![format!("ngx.status = {status}"), format!("ngx.print({body})"), "return ngx.exit(200)".into()],
+            Some(body) => {
+                vec![format!("ngx.status = {status}"), format!("ngx.print({body})"), "return ngx.exit(200)".into()]
+            }
         }
     }
 }

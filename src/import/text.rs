@@ -88,8 +88,7 @@ fn escaped(text: &str) -> String {
 
 /// `table.name`, in the form that suits the name.
 pub fn field(table: &str, name: &str) -> String {
-    const KEYWORDS: &str =
-        "and break do else elseif end false for function goto if in local nil not or repeat return then true until while";
+    const KEYWORDS: &str = "and break do else elseif end false for function goto if in local nil not or repeat return then true until while";
     let is_plain = name.starts_with(|first: char| !first.is_ascii_digit()) && name.chars().all(is_of_name);
     if is_plain && !KEYWORDS.split(' ').any(|keyword| keyword == name) {
         format!("{table}.{name}")

@@ -22,6 +22,7 @@ mod folders;
 mod forms;
 mod hidden_failures;
 mod https;
+mod import;
 mod isolation;
 mod journal;
 mod kafka_faults;

@@ -1,0 +1,4 @@
+//! `beacongate import`
+
+mod command;
+mod differential;

@@ -1,0 +1,1 @@
+return { text = function(name) return "hello, " .. (name or "stranger") end }

@@ -1,0 +1,1 @@
+ngx.shared.counts:set("hits", 40)
