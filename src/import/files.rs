@@ -26,7 +26,7 @@ impl Files {
                 // What nginx says on stderr may be anywhere in a dump.
                 _ if line.starts_with("nginx: ") => {}
                 (None, Some((_, text))) => *text += line,
-                (None, None) if line.trim().is_empty() || line.contains(" [warn] ") => {}
+                (None, None) if line.trim().is_empty() || is_log_line(line) => {}
                 (None, None) => break,
             }
         }
@@ -87,6 +87,10 @@ impl Files {
         paths.sort();
         paths
     }
+}
+
+fn is_log_line(line: &str) -> bool {
+    line.starts_with(|first: char| first.is_ascii_digit()) && line.contains("] ")
 }
 
 const LIKE_A_SHELL: glob::MatchOptions =

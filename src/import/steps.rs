@@ -96,7 +96,7 @@ impl<'a> Writer<'_, 'a> {
         let mut lines = Vec::new();
         if self.site.has_rewrites {
             let skip = [self.import.assignment(JUMPED, "nil"), "return".into()];
-            lines = block(&format!("if ngx.var.{JUMPED} then"), &skip);
+            lines = block(&format!("if ngx.var.{JUMPED} == \"1\" then"), &skip);
         }
         let (head, body) = (self.locals(steps), self.steps(steps, self.scope, false));
         let body = if any(steps, breaks) { breakable(&body) } else { body };
@@ -253,12 +253,15 @@ impl<'a> Writer<'_, 'a> {
             let status = if flag == Some("permanent") { 301 } else { 302 };
             self.answer(Answer { status, text: Some(Text::default()) }, Some(target), step, scope)
         } else {
-            // The new path may read the old query.
-            let mut lines = vec![format!("local path = {}", import.expression(path, step, scope))];
-            lines.extend(query.or((!keeps_query).then(|| quote(""))).map(|it| format!("ngx.req.set_uri_args({it})")));
+            let (mut lines, mut path) = (Vec::new(), import.expression(path, step, scope));
+            if let Some(query) = query.or((!keeps_query).then(|| quote(""))) {
+                // The new path may read the old query.
+                lines = vec![format!("local path = {path}"), format!("ngx.req.set_uri_args({query})")];
+                path = "path".into();
+            }
             match flag {
-                Some("last") => lines.extend(self.jump("path")),
-                None | Some("break") => lines.push("ngx.req.set_uri(path, false, true)".into()),
+                Some("last") => lines.extend(self.jump(&path)),
+                None | Some("break") => lines.push(format!("ngx.req.set_uri({path}, false, true)")),
                 Some(other) => import.report.refuse(step, format!("`{other}` is not a flag")),
             }
             lines.extend(self.defers(step).then(|| "is_rewritten = true".into()));

@@ -93,7 +93,8 @@ fn a_broken_config_is_refused_with_its_cause() {
 fn a_dump_is_read_without_its_files_and_keeps_their_lines() {
     let dump = |site: &str| {
         format!(
-            "nginx: the configuration file /absent/conf/nginx.conf syntax is ok\n\
+            "2020/01/02 03:04:05 [info] 1#1: a module says this\n\
+             nginx: the configuration file /absent/conf/nginx.conf syntax is ok\n\
              # configuration file /absent/conf/nginx.conf:\nhttp {{ sendfile on; include sites/*.conf; }}\n\n\
              # configuration file /absent/conf/sites/a.conf:\n\n{site}\n"
         )
