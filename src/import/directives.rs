@@ -53,7 +53,7 @@ const TRANSLATED: &[(&str, &str, usize, usize)] = &[
 const ANY: &str = "http server location if";
 
 /// The directives of the set-misc module that `ndk.set_var` has too.
-pub const FILTERS: &str = "set_unescape_uri set_escape_uri set_quote_json_str set_encode_base64 set_decode_base64 \
+pub const FILTERS: &str = "set_unescape_uri set_escape_uri set_quote_json_str set_quote_sql_str set_encode_base64 set_decode_base64 \
     set_encode_hex set_decode_hex set_md5 set_sha1";
 
 /// They tune nginx's processes, buffers, caches and connections, or ask for what the gateway does anyway.

@@ -132,10 +132,7 @@ pub fn lua_table(import: &Import) -> Table {
     if let Some(file) = super::servers::agreed(&trusted, import) {
         lua.text("trusted_certificate", &import.folder.join(&file.args[0]).to_string_lossy());
     }
-    let topics = import.sinks.borrow_mut().script_topics(import);
-    if !topics.is_empty() {
-        lua.raw("topics", format!("[{}]", topics.join(", ")));
-    }
+    import.sinks.borrow_mut().write_script_topics(&mut lua, import);
 
     let own = |name| http.get(name).map(|directive| Code::read(directive, import));
     let mut init = Handler { own: own("init_by_lua"), before: import.library.borrow().code(), after: Vec::new() };

@@ -16,6 +16,7 @@ const COMBINED: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $
 
 /// As TOML, which reads the environment.
 const KAFKA_TOPIC: &str = "\"${KAFKA_TOPIC}\"";
+const REJECTED_TOPIC: &str = "scripts.rejected";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Destination {
@@ -177,15 +178,20 @@ fn syslog_topic(options: &str, directive: &Directive, import: &Import) -> String
 }
 
 impl Sinks {
-    /// The topics that scripts send to, as TOML. Which those are in Kafka, and its brokers, only the scripts know as they run.
-    pub fn script_topics(&mut self, import: &Import) -> Vec<String> {
+    /// Which topics scripts send to in Kafka, and its brokers, only the scripts know as they run.
+    pub fn write_script_topics(&mut self, lua: &mut Table, import: &Import) {
         self.has_kafka = import.scripts.contains("resty.kafka.producer");
-        if self.has_kafka {
-            let what = "scripts send to Kafka. Set KAFKA_BROKERS and KAFKA_TOPIC (a name, or a pattern such as app_*), \
-                or write them into [lua] and [sink.kafka]";
-            import.report.note(import.http, what);
+        if !self.has_kafka {
+            return lua.list("topics", &Vec::from_iter(&self.emitted));
         }
-        self.emitted.iter().map(|topic| string(topic)).chain(self.has_kafka.then(|| KAFKA_TOPIC.into())).collect()
+        let what = format!(
+            "scripts send to Kafka. Set KAFKA_BROKERS and KAFKA_TOPIC (a name, or a pattern such as app_*), or write \
+             them into [lua] and [sink.kafka]. Create the topic {REJECTED_TOPIC}, which keeps messages for any other"
+        );
+        import.report.note(import.http, what);
+        let logs: String = self.emitted.iter().map(|topic| format!(", {}", string(topic))).collect();
+        lua.raw("topics", format!("[{KAFKA_TOPIC}{logs}]"));
+        lua.text("rejected_topic", REJECTED_TOPIC);
     }
 
     pub fn tables(self) -> Vec<Table> {

@@ -77,6 +77,11 @@ pub fn write(route: &mut Route, pass: &Directive) {
     }
     let known = import.fpm.iter().flatten().find(|pool| pool.listens_on(address));
 
+    // A pool would run /a.php for /a.php/b.php, past any location that guards /a.php.
+    if scope.block().children("try_files").iter().any(|list| list.args[0] == "$uri") {
+        route.rewrite.after.push(r#"if ngx.var.uri:find(".php/", 1, true) then return ngx.exit(404) end"#.into());
+    }
+
     let mut keys = Table::new("");
     keys.text("root", &root(route, pass, known));
     let params = params(route, known.is_some());

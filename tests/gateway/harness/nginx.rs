@@ -62,7 +62,10 @@ impl Nginx {
     pub fn write_config(folder: &Path, http: &str) {
         write(
             folder,
-            &format!("worker_processes 1; {}", modules(&["ndk_http", "ngx_http_lua", "ngx_http_echo"])),
+            &format!(
+                "worker_processes 1; {}",
+                modules(&["ndk_http", "ngx_http_lua", "ngx_http_echo", "ngx_http_set_misc"])
+            ),
             http,
         );
     }

@@ -181,7 +181,7 @@ fn run(name: &str, imports_pool: bool) {
 macro_rules! configs {
     ($($test:ident: $file:literal, $imports_pool:literal;)*) => {$(
         #[test]
-        #[ignore = "needs nginx with its Lua and echo modules, php-fpm, php-cgi, openssl and curl"]
+        #[ignore = "needs nginx with its Lua, echo and set-misc modules, php-fpm, php-cgi, openssl and curl"]
         fn $test() {
             run($file, $imports_pool);
         }
