@@ -76,6 +76,9 @@ function req.get_uri_args(limit, fields)
     return args.decode(nil, limit, fields)
 end
 
+-- Its name in early releases of OpenResty.
+req.get_query_args = req.get_uri_args
+
 function req.set_uri_args(query)
     need(REQUEST)
     query = args.query(query, 1, "set_uri_args")
