@@ -4,6 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::folders::Tier;
 use super::format::Entry;
 use super::reader::{Found, Progress, Reader};
 use super::stream::Stream;
@@ -54,6 +55,17 @@ impl Cursor {
     /// `records` is how many the sink was given since the position that it last confirmed.
     pub fn confirm(&self, position: u64, records: usize) {
         self.stream.confirm(self.slot, position, records);
+    }
+
+    /// For the next moment, all streams move their records to disk as they come.
+    pub fn ask_for_disk(&self) {
+        self.stream.space.disk_asked.note();
+    }
+
+    /// Whether beacons will soon get 503, unless sinks confirm what they hold.
+    pub fn is_journal_filling(&self) -> bool {
+        let space = &self.stream.space;
+        space.used(Tier::Memory) > space.memory_limit / 10 * 6
     }
 
     /// Goes back to the confirmed position.

@@ -187,7 +187,7 @@ impl Maintenance {
             0 => {}
             size => self.room = (size.max(self.room.0), Instant::now()),
         }
-        let mark = self.space.spill_mark(self.room.0);
+        let mark = if self.space.wants_all_on_disk() { 0 } else { self.space.spill_mark(self.room.0) };
         let mut pause =
             if self.space.used(Tier::Memory) > self.space.memory_limit / 8 { SPILL_INTERVAL } else { IDLE_INTERVAL };
         for stream in self.streams() {

@@ -47,6 +47,8 @@ pub struct Space {
     /// Segments have spilled since `spill_dir` was last synced.
     pub needs_sync: AtomicBool,
     pub maintained: LastTime,
+    /// When a sink last held records that it will not confirm soon.
+    pub disk_asked: LastTime,
     pub memory_dir_failed: LastTime,
     pub spill_dir_failed: LastTime,
     workers: usize,
@@ -58,6 +60,10 @@ pub struct Space {
 }
 
 impl Space {
+    pub fn wants_all_on_disk(&self) -> bool {
+        self.disk_asked.is_within(Duration::from_secs(1))
+    }
+
     pub fn open(settings: Settings, workers: usize) -> io::Result<Self> {
         let file = folders::open_private(&settings.memory_dir.join(folders::USAGE))?;
         let mut limit = settings.memory_limit;
@@ -72,6 +78,7 @@ impl Space {
             refused: AtomicUsize::new(0),
             needs_sync: AtomicBool::new(false),
             maintained: LastTime::default(),
+            disk_asked: LastTime::default(),
             memory_dir_failed: LastTime::default(),
             spill_dir_failed: LastTime::default(),
             workers,

@@ -1,6 +1,7 @@
 //! Appends a worker's records to its stream.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::Full;
 use super::folders::Tier;
@@ -8,10 +9,14 @@ use super::format::{self, HEADER};
 use super::mapping::Tail;
 use super::stream::{Segment, Stream};
 
+/// With the worker's sweep, and the sync of `spill_dir` each second, a record is on disk within two seconds.
+const SEALED_FOR_DISK_AFTER: Duration = Duration::from_millis(400);
+
 struct Active {
     tail: Tail,
     base: u64,
     seed: u32,
+    started: Instant,
 }
 
 pub struct Writer {
@@ -72,8 +77,16 @@ impl Writer {
         let segment = Segment::sealed(base, self.next_base, Tier::Memory, size);
         let segment = Segment { mapped: Some(tail.share()), sealed: false, ..segment };
         self.stream.segments().insert(base, segment);
-        self.active = Some(Active { tail, base, seed: format::seed(&self.stream.name, base) });
+        self.active = Some(Active { tail, base, seed: format::seed(&self.stream.name, base), started: Instant::now() });
         Ok(())
+    }
+
+    /// To be called ten times a second. Only a segment that has ended can go to disk.
+    pub fn sweep(&mut self) {
+        let is_due = |active: &Active| active.started.elapsed() >= SEALED_FOR_DISK_AFTER;
+        if self.stream.space.wants_all_on_disk() && self.active.as_ref().is_some_and(is_due) {
+            self.seal();
+        }
     }
 
     /// Ends the current segment, so that it can be freed once the sinks have passed it.

@@ -138,6 +138,7 @@ impl Host {
     fn sweep(&self, drain: Option<Instant>) {
         self.connections.sweep(self.settings, drain);
         self.pipeline.buffers.make_room();
+        self.pipeline.store.writer.borrow_mut().sweep();
         self.buffered.set(self.pipeline.buffers.held());
     }
 

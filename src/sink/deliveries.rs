@@ -60,6 +60,11 @@ impl Deliveries {
         self.by_sink.values().for_each(|delivery| delivery.stop(deadline));
     }
 
+    /// From now on, a sink that gathers sends its batch as soon as it has read all that there is.
+    pub fn hurry(&self) {
+        self.by_sink.values().for_each(Delivery::hurry);
+    }
+
     /// Brings `sink_up` up to date.
     pub fn check_health(&self) {
         self.by_sink.values().for_each(Delivery::check_health);

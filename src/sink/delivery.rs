@@ -1,12 +1,13 @@
 //! The one delivery loop: read from each cursor in turn, send, and move the cursors as the sink confirms.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use super::diversion::Diversion;
 use super::lanes::Lanes;
-use super::{Settings, Sink};
+use super::{Settings, Sink, causes};
 use crate::journal::Cursor;
 use crate::metrics::{Metric, Tally};
 use crate::os::Backoff;
@@ -22,6 +23,8 @@ const UP: Metric = Metric::new(
 const PAUSE: Duration = Duration::from_millis(5);
 const IDLE_PAUSE: Duration = Duration::from_millis(25);
 const MAX_RETRY_PAUSE: Duration = Duration::from_secs(2);
+/// How often a sink that gathers must send, while the disk cannot take what waits for it.
+const PRESSED_FLUSHES: Duration = Duration::from_millis(250);
 /// A sink that has confirmed nothing for this long counts as down, and at a stop is given up on.
 const STALL: Duration = Duration::from_secs(5);
 
@@ -36,6 +39,7 @@ pub struct Deadline {
 struct Inbox {
     cursors: Mutex<Vec<Cursor>>,
     deadline: OnceLock<Deadline>,
+    is_hurried: AtomicBool,
     /// `last_progress`, unless the sink has failed. Another thread checks it, since a write may block for ever.
     worked_at: Mutex<Option<Instant>>,
 }
@@ -75,6 +79,10 @@ impl Delivery {
         self.thread.thread().unpark();
     }
 
+    pub fn hurry(&self) {
+        self.inbox.is_hurried.store(true, Relaxed);
+    }
+
     pub fn check_health(&self) {
         self.up.set(self.inbox.worked_at.lock().unwrap().is_some_and(|at| at.elapsed() < STALL).into());
     }
@@ -104,12 +112,7 @@ impl DeliveryLoop {
             let (is_last_try, delivered) = (self.inbox.deadline.get().is_some(), self.delivered.get());
             let Err(error) = self.settings.open().and_then(|mut sink| self.pump(&mut *sink)) else { return };
             self.failures.add(1);
-            *self.inbox.worked_at.lock().unwrap() = None;
-            let failure = format!("{error:#}");
-            if self.failure.as_ref() != Some(&failure) {
-                tracing::warn!("sink {}: {failure}; its records wait in the journal", self.settings.subscription.sink);
-                self.failure = Some(failure);
-            }
+            self.note_failure(&format!("{error:#}"));
             if is_last_try {
                 return;
             }
@@ -119,10 +122,20 @@ impl DeliveryLoop {
         }
     }
 
+    fn note_failure(&mut self, failure: &str) {
+        *self.inbox.worked_at.lock().unwrap() = None;
+        if self.failure.as_deref() != Some(failure) {
+            let name = &self.settings.subscription.sink;
+            tracing::warn!("sink {name}: {failure}; its records wait in the journal");
+            self.failure = Some(failure.into());
+            causes::note(name, self.failure.clone());
+        }
+    }
+
     /// Delivers until the sink fails or the gateway stops.
     fn pump(&mut self, sink: &mut dyn Sink) -> anyhow::Result<()> {
         self.last_progress = Instant::now();
-        let mut last_sent = Instant::now();
+        let (mut last_sent, mut last_flush, mut had_trouble) = (Instant::now(), Instant::now(), false);
         loop {
             // Read first: records committed before the stop are then seen by the pass below.
             let (deadline, now) = (self.inbox.deadline.get().copied(), Instant::now());
@@ -132,6 +145,11 @@ impl DeliveryLoop {
             let has_more = may_send && self.lanes.take_turns(&self.settings, sink, &mut self.diversion);
             if sink.mark() != marked {
                 last_sent = now;
+            }
+            let is_pressed = now - last_flush >= PRESSED_FLUSHES && self.lanes.is_journal_filling();
+            if is_pressed || !has_more && (deadline.is_some() || self.inbox.is_hurried.load(Relaxed)) {
+                sink.flush();
+                last_flush = now;
             }
             let wait = match () {
                 () if has_more && sink.wants_more() && self.diversion.wants_more() => Duration::ZERO,
@@ -143,6 +161,15 @@ impl DeliveryLoop {
             if self.diversion.settle(sink, confirmed, |cursor| self.lanes.add(cursor))? {
                 self.confirm(sink, confirmed);
             }
+            match (sink.trouble(), had_trouble) {
+                (Some(trouble), _) => {
+                    self.failures.add((!had_trouble).into());
+                    self.note_failure(trouble);
+                }
+                (None, true) => self.note_recovery(),
+                (None, false) => {}
+            }
+            had_trouble = sink.trouble().is_some();
             if let Some(deadline) = deadline {
                 let is_done = self.lanes.is_idle() && !has_more;
                 if is_done || now >= deadline.stop_waiting || self.last_progress.elapsed() >= STALL {
@@ -156,14 +183,26 @@ impl DeliveryLoop {
         let passed = self.lanes.confirm(sink, mark);
         let delivered = self.diversion.less_moved(passed.unwrap_or(0));
         self.delivered.add(delivered);
-        if delivered > 0 && self.failure.take().is_some() {
-            tracing::info!("sink {}: delivering again", self.settings.subscription.sink);
+        if delivered > 0 && sink.trouble().is_none() {
+            self.note_recovery();
         }
-        if passed.is_some() || self.lanes.is_idle() {
+        let gathering = sink.gathering().filter(|gathering| gathering.is_on_time && !self.lanes.is_idle());
+        if gathering.is_some_and(|gathering| gathering.is_slow) {
+            self.lanes.ask_for_disk();
+        }
+        if passed.is_some() || self.lanes.is_idle() || gathering.is_some() {
             self.last_progress = Instant::now();
         }
         let is_blocked = self.lanes.is_any_blocked();
         self.diversion.note_blockage(is_blocked);
-        *self.inbox.worked_at.lock().unwrap() = Some(self.last_progress).filter(|_| !is_blocked);
+        *self.inbox.worked_at.lock().unwrap() =
+            Some(self.last_progress).filter(|_| !is_blocked && sink.trouble().is_none());
+    }
+
+    fn note_recovery(&mut self) {
+        if self.failure.take().is_some() {
+            tracing::info!("sink {}: delivering again", self.settings.subscription.sink);
+            causes::note(&self.settings.subscription.sink, None);
+        }
     }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 
-use super::{Returns, Sink, aside};
+use super::{Returns, Sink, aside, causes};
 use crate::journal::{Cursor, Waiting};
 use crate::units::MIB;
 
@@ -84,6 +84,7 @@ impl Diversion {
     pub fn note_blockage(&mut self, is_blocked: bool) {
         if mem::replace(&mut self.was_blocked, is_blocked) && !is_blocked {
             self.reported_deferrals.clear();
+            causes::note(&self.sink, None);
             tracing::info!("sink {}: delivering again, to every destination", self.sink);
         }
     }
@@ -148,6 +149,7 @@ impl Diversion {
         for (destination, returned) in &self.returns.deferred {
             if is_news(&mut self.reported_deferrals, destination, &returned.cause) {
                 tracing::warn!("sink {sink}: {destination}: {}; its records wait, and the rest go on", returned.cause);
+                causes::note(sink, Some(format!("{destination}: {}", returned.cause)));
             }
         }
         for (topic, returned) in &self.returns.refused {

@@ -13,6 +13,7 @@ use anyhow::Context;
 use jiff::Timestamp;
 use serde::Deserialize;
 
+use super::encoding::push_line;
 use super::{Failure, Returns, Sink, lines};
 use crate::journal::{Entries, Entry};
 use crate::units::{Invalid, KIB, MIB};
@@ -287,15 +288,6 @@ impl Sink for Files {
         let index = self.has_failures.then(|| self.output_for(entry.topic, entry.time))?;
         self.outputs[index].failure.as_ref()
     }
-}
-
-fn push_line(lines: &mut Vec<u8>, Entry { topic, key, time, payload }: Entry) {
-    // A script's payload, or a `format` with no escaping, may hold a line end.
-    match memchr::memchr(b'\n', payload) {
-        Some(_) => lines.extend_from_slice(&crate::record::saved::line(topic, key, time, payload)),
-        None => lines.extend_from_slice(payload),
-    }
-    lines.push(b'\n');
 }
 
 fn folder_of(name: &str) -> &Path {

@@ -74,6 +74,14 @@ impl Lanes {
         self.lanes.iter().flat_map(|lane| &lane.unconfirmed).all(|stretch| stretch.is_probe)
     }
 
+    pub fn ask_for_disk(&self) {
+        self.lanes.first().inspect(|lane| lane.cursor.ask_for_disk());
+    }
+
+    pub fn is_journal_filling(&self) -> bool {
+        self.lanes.first().is_some_and(|lane| lane.cursor.is_journal_filling())
+    }
+
     pub fn is_any_blocked(&self) -> bool {
         self.lanes.iter().any(|lane| matches!(lane.state, State::Blocked { .. }))
     }
@@ -162,6 +170,14 @@ impl Lane {
             _ if stretch.end == start && records == 0 => {}
             // Passing over other sinks' topics fills no buffer, so it must not grow the queue either.
             Some(last) if stretch.marks.is_empty() => (last.end, last.records) = (stretch.end, last.records + records),
+            // Nor must a batch that takes minutes to fill.
+            Some(last)
+                if !is_probe
+                    && !last.is_probe
+                    && sink.gathering().is_some_and(|open| open.since <= last.marks.start) =>
+            {
+                (last.marks.end, last.end, last.records) = (stretch.marks.end, stretch.end, last.records + records);
+            }
             _ => self.unconfirmed.push_back(stretch),
         }
         !is_probe && matches!(read, Ok(Progress::More))

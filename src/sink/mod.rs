@@ -1,10 +1,12 @@
 //! Takes records from the journal to where they are going. Each sink has a thread that runs `delivery`.
 
 mod aside;
+mod causes;
 mod deliveries;
 mod delivery;
 mod direct;
 mod diversion;
+mod encoding;
 mod file;
 mod kafka;
 mod lanes;
@@ -16,6 +18,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+pub use causes::cause_of_failure;
 pub use deliveries::Deliveries;
 pub use delivery::Deadline;
 pub use direct::Direct;
@@ -61,6 +64,29 @@ trait Sink {
     }
 
     fn forget_failures(&mut self) {}
+
+    /// Why it cannot deliver for now, though it is still open and tries by itself.
+    fn trouble(&self) -> Option<&str> {
+        None
+    }
+
+    fn gathering(&self) -> Option<Gathering> {
+        None
+    }
+
+    /// Nothing more is coming for now, so what it has gathered should go.
+    fn flush(&mut self) {}
+}
+
+/// How a sink stands that sends its records in batches.
+#[derive(Clone, Copy)]
+struct Gathering {
+    /// The mark at which the batch began that is still open. All that has been sent since is confirmed together.
+    since: u64,
+    /// It is filling a batch, or has only just sent one, so its silence is no stall.
+    is_on_time: bool,
+    /// Its records would stay in memory for longer than losing the machine may cost.
+    is_slow: bool,
 }
 
 /// A sink's `type`.
