@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
+use std::iter::once;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
@@ -15,7 +16,7 @@ use crate::config::{Config, Source};
 use crate::journal::{Entry, Subscription};
 use crate::record::parts::Joiner;
 use crate::record::saved::{self, Line, Saved};
-use crate::sink::Direct;
+use crate::sink::{self, Direct, Listing};
 use crate::units::MIB;
 
 const MAX_LINE: u64 = 64 * MIB as u64;
@@ -37,7 +38,7 @@ pub struct Arguments {
     /// Only records from before this time
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     until: Option<Timestamp>,
-    /// Files with one record per line, plain or gzipped; - is stdin
+    /// Files with one record per line, plain, gzipped or zstd; - is stdin; s3://BUCKET/START is each object whose name starts so
     #[arg(required = true)]
     input: Vec<PathBuf>,
 }
@@ -63,13 +64,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let name = &arguments.sink;
     let sinks = Config::parse(&source)?.sinks;
     let names = sinks.iter().map(|sink| sink.subscription.sink.as_str()).collect::<Vec<_>>().join(", ");
+    // Measured before anything is sent: an input may be the very file or bucket that the sink writes to.
+    let measure = |path: &PathBuf| Input::new(path, &sinks).with_context(|| format!("cannot read {}", path.display()));
+    let inputs = arguments.input.iter().map(measure).collect::<anyhow::Result<Vec<_>>>()?;
     let settings = sinks.into_iter().find(|sink| sink.subscription.sink == *name);
     let settings = settings.with_context(|| format!("{source} has no sink `{name}`, only: {names}"))?;
 
-    // Measured before anything is sent: an input may be the very file that the sink appends to.
-    let sizes = arguments.input.iter().map(|path| size(path)).collect::<anyhow::Result<Vec<_>>>()?;
     let style = ProgressStyle::with_template("{wide_bar} {bytes}/{total_bytes} {eta}")?;
-    let progress = sizes.iter().copied().sum::<Option<u64>>().map_or_else(ProgressBar::no_length, ProgressBar::new);
+    let progress =
+        inputs.iter().map(Input::size).sum::<Option<u64>>().map_or_else(ProgressBar::no_length, ProgressBar::new);
     let failed = || format!("sink {name} failed; running this again repeats what was sent");
     let mut replay = Replay {
         arguments,
@@ -82,8 +85,8 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         not_taken: 0,
         faults: 0,
     };
-    for (path, size) in arguments.input.iter().zip(sizes) {
-        replay.file(path, size).with_context(failed)?;
+    for (name, bytes) in inputs.iter().flat_map(Input::files) {
+        replay.file(&name, bytes).with_context(failed)?;
     }
     for id in replay.joiner.incomplete().map(str::to_owned).collect::<Vec<_>>() {
         replay.fault(&format!("the oversize record {id} lacks a part"));
@@ -97,22 +100,56 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// `None` for a pipe.
-fn size(path: &Path) -> anyhow::Result<Option<u64>> {
-    if path == Path::new("-") {
-        return Ok(None);
+enum Input {
+    Stdin,
+    /// With its size, unless it is a pipe.
+    File(PathBuf, Option<u64>),
+    Objects(Listing),
+}
+
+type Opened = io::Result<Box<dyn Read>>;
+
+impl Input {
+    fn new(path: &Path, sinks: &[sink::Settings]) -> anyhow::Result<Self> {
+        Ok(match path.to_str() {
+            Some("-") => Self::Stdin,
+            Some(url) if url.starts_with("s3://") => {
+                Self::Objects(Listing::new(url, sinks.iter().flat_map(sink::Settings::bucket))?)
+            }
+            _ => Self::File(path.into(), Some(path.metadata()?).filter(|file| file.is_file()).map(|file| file.len())),
+        })
     }
-    let file = std::fs::metadata(path).with_context(|| format!("cannot read {}", path.display()))?;
-    Ok(file.is_file().then_some(file.len()))
+
+    fn size(&self) -> Option<u64> {
+        match self {
+            Self::Stdin => None,
+            Self::File(_, size) => *size,
+            Self::Objects(listing) => Some(listing.size()),
+        }
+    }
+
+    fn files(&self) -> Box<dyn Iterator<Item = (String, Opened)> + '_> {
+        fn boxed(bytes: io::Result<impl Read + 'static>) -> Opened {
+            Ok(Box::new(bytes?))
+        }
+        match self {
+            Self::Stdin => Box::new(once(("-".into(), boxed(Ok(io::stdin()))))),
+            Self::File(path, size) => {
+                let file = File::open(path).map(|file| file.take(size.unwrap_or(u64::MAX)));
+                Box::new(once((path.display().to_string(), boxed(file))))
+            }
+            Self::Objects(listing) => Box::new(listing.objects().map(|(url, bytes)| (url, boxed(bytes)))),
+        }
+    }
 }
 
 impl Replay<'_> {
     /// Fails only if the sink does. What is wrong with the file is reported, and the rest goes on.
-    fn file(&mut self, path: &Path, size: Option<u64>) -> anyhow::Result<()> {
-        let mut lines = match self.open(path, size) {
+    fn file(&mut self, name: &str, bytes: Opened) -> anyhow::Result<()> {
+        let mut lines = match bytes.and_then(|bytes| self.decompressed(bytes)) {
             Ok(lines) => lines,
             Err(error) => {
-                self.fault(&format!("{}: {error}", path.display()));
+                self.fault(&format!("{name}: {error}"));
                 return Ok(());
             }
         };
@@ -126,7 +163,7 @@ impl Replay<'_> {
                 Err(error) => Err(error.to_string()),
             };
             if let Err(fault) = outcome {
-                self.fault(&format!("{}:{number}: {fault}", path.display()));
+                self.fault(&format!("{name}:{number}: {fault}"));
             }
             if read.is_err() {
                 break;
@@ -135,12 +172,13 @@ impl Replay<'_> {
         Ok(())
     }
 
-    fn open(&self, path: &Path, size: Option<u64>) -> io::Result<Box<dyn BufRead>> {
-        let file: Box<dyn Read> =
-            if path == Path::new("-") { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-        let mut reader = BufReader::with_capacity(MIB, self.progress.wrap_read(file.take(size.unwrap_or(u64::MAX))));
-        let is_gzip = reader.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-        Ok(if is_gzip { Box::new(BufReader::new(Gunzip::new(reader))) } else { Box::new(reader) })
+    fn decompressed(&self, bytes: Box<dyn Read>) -> io::Result<Box<dyn BufRead>> {
+        let mut reader = BufReader::with_capacity(MIB, self.progress.wrap_read(bytes));
+        Ok(match reader.fill_buf()? {
+            [0x1f, 0x8b, ..] => Box::new(BufReader::new(Gunzip::new(reader))),
+            [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(BufReader::new(zstd::Decoder::with_buffer(reader)?)),
+            _ => Box::new(reader),
+        })
     }
 
     /// The outer error is the sink's, the inner one the line's.

@@ -24,6 +24,11 @@ pub fn client(ca_file: Option<&Path>, verifies: bool) -> Result<Arc<ClientConfig
     Ok(Arc::new(config.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth()))
 }
 
+pub fn trusting_nobody() -> ClientConfig {
+    let config = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+    config.expect("ring has both versions").with_root_certificates(RootCertStore::empty()).with_no_client_auth()
+}
+
 #[derive(Debug)]
 struct Trusted {
     roots: RootCertStore,

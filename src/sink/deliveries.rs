@@ -26,6 +26,8 @@ impl Deliveries {
         for (index, mut sink) in sinks.into_iter().enumerate() {
             let name = sink.subscription.sink.clone();
             sink.state_dir = Some(settings.memory_dir.clone());
+            // One batch fills while another is sent, and an outage needs room too.
+            sink.max_gathered = settings.spill_limit.max(settings.memory_limit) / 4;
             let diversion = Diversion::new(&name, Some(journal.waiting(index)), deliveries.aside(&name));
             deliveries.by_sink.insert(name, Delivery::start(sink, diversion)?);
         }

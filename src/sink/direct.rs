@@ -42,6 +42,7 @@ impl Direct {
 
     /// Waits until all is confirmed. Returns how many entries the far end refused.
     pub fn finish(mut self) -> anyhow::Result<usize> {
+        self.sink.flush();
         self.advance_until(|sink, confirmed| confirmed == sink.mark())?;
         Ok(self.refused)
     }
@@ -53,7 +54,8 @@ impl Direct {
             if now_confirmed > confirmed {
                 (confirmed, since) = (now_confirmed, Instant::now());
             }
-            ensure!(since.elapsed() < TIMEOUT, "it has confirmed nothing for {TIMEOUT:?}");
+            let trouble = self.sink.trouble().map(|trouble| format!(": {trouble}")).unwrap_or_default();
+            ensure!(since.elapsed() < TIMEOUT, "it has confirmed nothing for {TIMEOUT:?}{trouble}");
         }
         Ok(())
     }

@@ -1,21 +1,26 @@
 //! Takes records from the journal to where they are going. Each sink has a thread that runs `delivery`.
 
 mod aside;
+mod batching;
 mod causes;
+mod client;
 mod deliveries;
 mod delivery;
 mod direct;
 mod diversion;
 mod encoding;
 mod file;
+mod http;
 mod kafka;
 mod lanes;
 mod lines;
 mod returns;
+mod s3;
 mod syslog;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub use causes::cause_of_failure;
@@ -23,6 +28,7 @@ pub use deliveries::Deliveries;
 pub use delivery::Deadline;
 pub use direct::Direct;
 pub use file::reopen as reopen_files;
+pub use s3::Listing;
 
 use crate::journal::{Entry, Subscription, covers};
 use crate::logging::Throttle;
@@ -94,14 +100,18 @@ struct Gathering {
 #[serde(rename_all = "lowercase")]
 pub enum Type {
     File,
+    Http,
     Kafka,
+    S3,
     Syslog,
 }
 
 pub enum Kind {
     Aside(aside::Settings),
     File(file::Settings),
+    Http(Arc<http::Endpoint>),
     Kafka(kafka::Properties),
+    S3(Arc<s3::Bucket>),
     Syslog(syslog::Settings),
 }
 
@@ -111,6 +121,8 @@ impl Kind {
         match r#type {
             Type::File => units::read::<file::Settings>(keys)?.resolve(folder).map(Self::File),
             Type::Kafka => units::read::<kafka::Settings>(keys)?.resolve(folder).map(Self::Kafka),
+            Type::Http => units::read::<http::Settings>(keys)?.resolve(folder).map(Self::Http),
+            Type::S3 => units::read::<s3::Settings>(keys)?.resolve(folder).map(Self::S3),
             Type::Syslog => units::read::<syslog::Settings>(keys)?.resolve(folder).map(Self::Syslog),
         }
     }
@@ -124,6 +136,8 @@ pub struct Settings {
     rejected_topics: Vec<(String, Topic)>,
     /// Folder for state that must survive a restart, such as a torn-write marker.
     state_dir: Option<PathBuf>,
+    /// How much of the journal one batch may keep waiting.
+    max_gathered: usize,
     split: Tally,
     split_log: Throttle,
 }
@@ -131,7 +145,19 @@ pub struct Settings {
 impl Settings {
     pub fn new(subscription: Subscription, kind: Kind, rejected_topics: Vec<(String, Topic)>) -> Self {
         let split = SPLIT.labelled("sink", &subscription.sink);
-        Self { subscription, kind, rejected_topics, state_dir: None, split, split_log: Throttle::new() }
+        Self {
+            subscription,
+            kind,
+            rejected_topics,
+            state_dir: None,
+            max_gathered: usize::MAX,
+            split,
+            split_log: Throttle::new(),
+        }
+    }
+
+    pub fn bucket(&self) -> Option<&s3::Bucket> {
+        if let Kind::S3(bucket) = &self.kind { Some(bucket) } else { None }
     }
 
     fn open(&self) -> anyhow::Result<Box<dyn Sink>> {
@@ -139,6 +165,8 @@ impl Settings {
             Kind::Aside(settings) => Box::new(aside::Aside::open(settings)?),
             Kind::Kafka(properties) => Box::new(kafka::Kafka::connect(&self.subscription.sink, properties)?),
             Kind::File(settings) => Box::new(file::Files::open(settings, self.state_dir.as_deref())?),
+            Kind::Http(endpoint) => Box::new(http::open(endpoint)?),
+            Kind::S3(bucket) => Box::new(s3::open(bucket, self.max_gathered)?),
             Kind::Syslog(settings) => Box::new(syslog::Syslog::connect(settings)?),
         })
     }

@@ -34,6 +34,14 @@ impl Returns {
         add(&mut self.refused, entry.topic, cause, entry);
     }
 
+    pub fn append(&mut self, other: Self) {
+        for (own, others) in [(&mut self.deferred, other.deferred), (&mut self.refused, other.refused)] {
+            for (name, Returned { cause, entries }) in others {
+                entries.iter().for_each(|entry| add(own, &name, &cause, entry));
+            }
+        }
+    }
+
     /// Gives the sink the deferred records again, as if their destinations had never failed.
     pub(super) fn resend_deferred(&mut self, sink: &mut dyn Sink) {
         if !self.deferred.is_empty() {

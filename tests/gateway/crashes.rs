@@ -14,7 +14,7 @@ fn small_journal() -> Config {
 }
 
 /// Kills the server alone in even rounds, and the master with it in odd ones.
-fn crash(gateway: &mut Gateway, load: &Load, round: u32) {
+pub fn crash(gateway: &mut Gateway, load: &Load, round: u32) {
     let mut random = StdRng::seed_from_u64(round.into());
     load.wait_for_more(random.random_range(200..1200));
     thread::sleep(Duration::from_micros(random.random_range(0..30_000)));

@@ -6,6 +6,7 @@ mod addresses;
 mod admin;
 mod as_root;
 mod backlog;
+mod batching;
 mod bodies;
 mod browser;
 mod check;

@@ -1,8 +1,6 @@
 //! Sites, nginx's order of routes, and `deny`.
 
-use std::net::{SocketAddr, TcpListener};
-
-use crate::harness::{Config, Connection, Gateway, Request};
+use crate::harness::{Config, Connection, Gateway, Request, own_address};
 
 fn saying(config: Config, keys: &str, text: &str) -> Config {
     config.route(&format!("{keys}\ncontent = 'return'\nbody = '{text}'"))
@@ -32,8 +30,7 @@ fn a_site_is_chosen_by_exact_name_then_longest_wildcard_and_keeps_its_requests()
 
 #[test]
 fn sites_on_other_listeners_stay_apart_whatever_host_is_named() {
-    // No other test uses this address, so the port is still free when the gateway starts.
-    let private: SocketAddr = TcpListener::bind("127.0.16.1:0").unwrap().local_addr().unwrap();
+    let private = own_address();
     let config =
         Config::new().table("[site.private]", &format!("listen = '{private}'\nhost = 'inside'\ndefault = true"));
     let config = saying(saying(config, "site = 'private'\nprefix = '/'", "private"), "prefix = '/'", "public");

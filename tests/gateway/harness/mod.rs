@@ -11,6 +11,7 @@ mod gateway;
 mod geoip;
 mod kafka;
 mod load;
+mod minio;
 mod nginx;
 mod outlet;
 mod php;
@@ -19,7 +20,10 @@ mod records;
 mod rsyslog;
 mod syslog;
 mod watch;
+mod webhook;
 
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -34,6 +38,7 @@ pub use gateway::{BINARY, CONFIG_FILE, Gateway, beacongate};
 pub use geoip::write_geoip;
 pub use kafka::{Topic, java_partition, kafka_sink};
 pub use load::{Ledger, Load, Traffic, event_id};
+pub use minio::{CREDENTIALS, Minio};
 pub use nginx::Nginx;
 pub use outlet::Outlet;
 pub use php::{Form, Site, own_user};
@@ -44,8 +49,17 @@ pub use rustix::process::Signal;
 pub use syslog::Peer;
 pub use watch::refusals;
 
+pub use webhook::Webhook;
+
 /// How long anything may take. It only turns a hang into a failure, so it allows for a very busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// A port on a loopback address that no other test has, so that it stays free until it is used, and between uses.
+pub fn own_address() -> SocketAddr {
+    static NEXT: AtomicU8 = AtomicU8::new(1);
+    let address = Ipv4Addr::new(127, 0, 16, NEXT.fetch_add(1, Ordering::Relaxed));
+    TcpListener::bind((address, 0)).unwrap().local_addr().unwrap()
+}
 
 /// Polls until `probe` gives a value.
 #[track_caller]

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use self::relay::Relay;
 use super::KEY;
 use super::sdks::{Application, config};
-use crate::harness::{Browser, Config, Gateway, Request, wait_until, write_geoip};
+use crate::harness::{Browser, CREDENTIALS, Config, Gateway, Load, Minio, Request, Traffic, wait_until, write_geoip};
 
 const QUERIES: &str = include_str!("../../../../docs/queries.md");
 const TRACKER: &str = include_str!("../../../../docs/tracker.md");
@@ -94,8 +94,21 @@ impl Noon {
 
     /// The rows of each of the page's queries, by its heading.
     fn ask(&self, gateway: &Gateway) -> Value {
+        self.run(QUERIES, gateway)
+    }
+
+    /// The same of a copy of the bucket, as the page says to.
+    fn ask_bucket(&self, minio: &Minio, gateway: &Gateway) -> Value {
+        for key in minio.keys() {
+            let path = gateway.path("lake").join(&key);
+            fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, minio.object(&key))).unwrap();
+        }
+        self.run(&QUERIES.replace("'events/*.jsonl'", "'lake/**/*.jsonl.*'"), gateway)
+    }
+
+    fn run(&self, queries: &str, gateway: &Gateway) -> Value {
         let folder = gateway.path("");
-        let env = [("QUERIES", QUERIES), ("ZONE", &self.zone), ("FOLDER", folder.to_str().unwrap())];
+        let env = [("QUERIES", queries), ("ZONE", &self.zone), ("FOLDER", folder.to_str().unwrap())];
         let (succeeded, output) = Application::spawn("python", include_str!("../../../sdk/day/ask.py"), &env).finish();
         assert!(succeeded, "{output}");
         serde_json::from_str(&output).unwrap()
@@ -152,27 +165,27 @@ fn play_in_a_browser(gateway: &mut Gateway) -> String {
     site
 }
 
-/// Gives the files a second copy of a topic's records, as a sink gets after a crash.
+/// Gives the files and the bucket a second copy of a topic's records, as a sink gets after a crash.
 fn redeliver(gateway: &mut Gateway, topic: &str) {
     let lines: String = gateway.records().into_iter().map(|record| record.line + "\n").collect();
     fs::write(gateway.path("again.jsonl"), lines).unwrap();
     gateway.stop();
-    let output = gateway
-        .replay("files")
-        .args(["--topic", topic])
-        .arg(gateway.path("again.jsonl"))
-        .env("WRITE_KEY", KEY)
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "{output:?}");
+    for sink in ["files", "lake"] {
+        let mut replay = gateway.replay(sink);
+        replay.args(["--topic", topic]).arg(gateway.path("again.jsonl")).env("WRITE_KEY", KEY).envs(CREDENTIALS);
+        let output = replay.output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+    }
 }
 
 #[test]
-#[ignore = "needs Chromium, Python, Node, the SDKs, DuckDB and libmaxmind-db-writer-perl"]
+#[ignore = "needs Chromium, Python, Node, the SDKs, DuckDB, MinIO and libmaxmind-db-writer-perl"]
 fn the_queries_give_the_known_answers_for_a_day_from_every_sdk() {
     let (noon, folder) = (Noon::find(), TempDir::new().unwrap());
     write_geoip(&folder.path().join("places.mmdb"), PLACES);
-    let mut gateway = config()
+    let minio = Minio::start();
+    let mut gateway = minio
+        .sink(config(), "")
         .identity(&format!("timezone = '{}'\nuser_cookie = 'user'", noon.zone))
         .route("path = '/beacon.js'\ncontent = 'tracker'")
         .table("[enrich]", "geoip = 'places.mmdb'\nuser_agent = true")
@@ -202,6 +215,22 @@ fn the_queries_give_the_known_answers_for_a_day_from_every_sdk() {
         ],
     });
     assert_eq!(noon.ask(&gateway), expected);
+    assert_eq!(noon.ask_bucket(&minio, &gateway), expected);
+}
+
+#[test]
+#[ignore = "needs Python, DuckDB and MinIO"]
+fn the_queries_read_all_of_an_object_that_was_compressed_in_many_stretches() {
+    for compression in ["gzip", "zstd"] {
+        let (noon, minio) = (Noon::find(), Minio::start());
+        let config = Config::new().without_record_file().table("", first_block(QUERIES, "toml"));
+        let mut gateway = minio.sink(config, &format!("compression = '{compression}'")).start();
+        Load::start(&gateway, Traffic { padding: 1000, ..Traffic::of(5000) }).finish().assert_all_accepted();
+        gateway.stop();
+        let answers = noon.ask_bucket(&minio, &gateway);
+        assert!(answers["Duplicates"][0][1].as_u64() >= Some(5000), "{answers}");
+        assert_eq!(answers, noon.ask(&gateway));
+    }
 }
 
 #[test]
