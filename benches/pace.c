@@ -64,7 +64,7 @@ static int ascending(const void *left, const void *right) {
 
 int main(int argc, char **argv) {
     static struct connection connections[MAX_CONNECTIONS], *unused[MAX_CONNECTIONS];
-    static char request[8192];
+    static char request[65536];
     if (argc != 5) errx(2, "usage: pace PORT RATE SECONDS CONNECTIONS < REQUEST");
     int64_t rate = atoi(argv[2]), seconds = atoi(argv[3]), total = rate * seconds;
     int count = atoi(argv[4]), free_count = 0;

@@ -72,6 +72,11 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
+def has_ended(pid: int) -> bool:
+    """Of a child that has not been waited for."""
+    return os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+
+
 def family(pid: int) -> Iterator[int]:
     yield pid
     for listing in glob.glob(f"/proc/{pid}/task/*/children"):

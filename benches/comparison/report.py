@@ -20,6 +20,7 @@ DETAILS = {
     "p50_ms": "p50 {p50_ms:.2f} ms, p99.9 {p999_ms:.2f} ms; p99 of the wait to be sent {unsent_p99_ms:.2f} ms",
     "intake_per_second": "peak intake is {intake_per_second:.0f} events/s; {spilled_mib:.0f} MiB had spilled",
     "segment_ratio": "{segment_ratio:.2f}x a native batch ({native_us:.0f} µs); enriched, {enriched_ratio:.2f}x",
+    "core_share": "it took {core_share:.0%} of its core, and {stop_seconds:.1f} s to deliver the rest and stop",
     "early_requests": "after {early_requests:7.0f} requests: {early_held_kib:.0f} KiB held, {early_live_kib:.0f} live",
     "late_requests": "after {late_requests:7.0f} requests: {late_held_kib:.0f} KiB held, {late_live_kib:.0f} live",
 }

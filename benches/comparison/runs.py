@@ -98,7 +98,7 @@ def beside_idle(side: Side) -> Figures:
 def idle_client(run: Trial) -> socket.socket:
     """A connection that has had one pixel, as a browser leaves it."""
     client = socket.create_connection(("127.0.0.1", run.port), timeout=10)
-    client.sendall(traffic.raw_get(run.target, run.port))
+    client.sendall(traffic.raw_request(run.target, run.port))
     with http.client.HTTPResponse(client) as reply:
         reply.begin()
         if reply.status != 200 or len(reply.read()) != 43:

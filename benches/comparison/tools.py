@@ -26,6 +26,8 @@ PACKAGES = {
     "rsyslog": "rsyslogd",
     "rsyslog-kafka": "/usr/lib/*/rsyslog/omkafka.so",
     "default-jre-headless": "java",
+    "curl": "curl",
+    "zstd": "zstdcat",
     "kcat": "kcat",
     "libmaxmind-db-writer-perl": "/usr/lib/*/perl5/*/MaxMind/DB/Writer.pm",
 }

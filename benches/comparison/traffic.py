@@ -66,6 +66,7 @@ def batch(count: int) -> Load:
     return Load("/batch", events, gzip.compress(encoded({"list": events}).encode()), connections=8)
 
 
-def raw_get(target: str, port: int) -> bytes:
-    headers = "".join(f"{name}: {value}\r\n" for name, value in HEADERS.items())
-    return f"GET {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}\r\n".encode()
+def raw_request(target: str, port: int, body: bytes = b"") -> bytes:
+    framing = {"Content-Encoding": "gzip", "Content-Length": len(body)} if body else {}
+    headers = "".join(f"{name}: {value}\r\n" for name, value in {**HEADERS, **framing}.items())
+    return f"{'POST' if body else 'GET'} {target} HTTP/1.1\r\nHost: 127.0.0.1:{port}\r\n{headers}\r\n".encode() + body

@@ -11,7 +11,7 @@ from pathlib import Path
 from . import BENCHES, Figures, Invalid, processes, servers
 from .delivery import Sink, check_delivery
 from .servers import Setup
-from .traffic import HEADERS, Load, raw_get
+from .traffic import HEADERS, Load, raw_request
 
 WRK_REPORT = """done = function(s, l)
     local e = s.errors
@@ -92,7 +92,9 @@ class Trial:
         if not program.exists():
             processes.output(["cc", "-O2", "-o", str(program), str(BENCHES / "pace.c")], 60)
         command = [str(word) for word in (program, self.port, rate, seconds, self.load.connections)]
-        figures: Figures = json.loads(processes.output(command, seconds + 30, raw_get(self.target, self.port)))
+        figures: Figures = json.loads(
+            processes.output(command, seconds + 30, raw_request(self.target, self.port, self.load.body))
+        )
         self.answered += rate * seconds
         return figures
 

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
-from . import Figures, kafka, laravel, runs, segment, web
+from . import Figures, kafka, laravel, runs, segment, sinks, web
 from .runs import Side
 from .servers import Setup
 from .traffic import Load, batch, pixel
@@ -37,6 +38,13 @@ def with_broker() -> Iterator[Measure]:
         yield partial(runs.to_kafka, address)
 
 
+FAR_ENDS: list[tuple[str, str, Callable[[Path], AbstractContextManager[sinks.FarEnd]]]] = [
+    ("s3", "MinIO, gzipped", sinks.bucket),
+    ("http", "an HTTP server, gzipped", sinks.webhook),
+    ("gzip", "a gzipped file", partial(sinks.files, ".gz")),
+    ("zstd", "a zstd file", partial(sinks.files, ".zst")),
+]
+
 WORKLOADS = {
     "pixel": full_load("one event in a GET, beside OpenResty", pixel()),
     "batch": full_load("50 events in a gzipped POST, beside OpenResty", batch(50)),
@@ -58,6 +66,10 @@ WORKLOADS = {
     "segment": Workload(
         "a Segment batch, plain and enriched, beside a native one", plain(segment.beside_native), 5, has_peer=False
     ),
+    **{
+        f"sink-{name}": Workload(f"100,000 events/s to {about}", plain(partial(sinks.keep_up, end)), 1, has_peer=False)
+        for name, about, end in FAR_ENDS
+    },
     "catch-up": Workload("delivery of a spilled backlog, beside peak intake", plain(runs.catch_up), has_peer=False),
     "lua-heap": Workload(
         "Lua's heap early and late in a million requests, once", plain(runs.lua_heap), has_peer=False, repeats=False

@@ -173,7 +173,7 @@ impl Lines {
             let exchange = async { anyhow::Ok(client::read_short(self.client.request(request).await?).await) };
             let (cause, asked) = match tokio::time::timeout(settings.timeout, exchange).await {
                 Ok(Ok(answer)) if answer.status().is_success() => return Ok(()),
-                Ok(Ok(answer)) if matches!(answer.status().as_u16(), 400 | 409 | 413 | 422) => {
+                Ok(Ok(answer)) if is_about_content(&answer) => {
                     return Err(format!("{origin} {}", describe(&answer)));
                 }
                 Ok(Ok(answer)) => (describe(&answer), retry_after(&answer)),
@@ -183,6 +183,14 @@ impl Lines {
             retries.wait(format!("{origin} {cause}"), asked).await;
         }
     }
+}
+
+fn is_about_content(answer: &Response<Bytes>) -> bool {
+    // ClickHouse 18, as Debian has it, answers 500 to a row that it cannot parse. These are its codes for that.
+    let is_parse_error = || {
+        [25, 26, 27, 38, 41, 72, 117].iter().any(|code| answer.body().starts_with(format!("Code: {code},").as_bytes()))
+    };
+    matches!(answer.status().as_u16(), 400 | 409 | 413 | 422) || answer.status() == 500 && is_parse_error()
 }
 
 /// An answer about the URL or the credentials may quote them, so its text is left out.

@@ -18,7 +18,7 @@ fn drill(gateway: &mut Gateway, mut set_up: impl FnMut(bool)) -> Ledger {
     let load = Load::start(gateway, Traffic { padding: 500, ..Traffic::steady() });
     for round in 0..20 {
         crash(gateway, &load, round);
-        if round % 7 == 2 {
+        if round % 6 == 3 {
             gateway.reload();
         }
     }
