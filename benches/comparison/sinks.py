@@ -97,7 +97,9 @@ def keep_up(far_end: Callable[[Path], AbstractContextManager[FarEnd]], side: Sid
     """With the journal's default limits, and its spill on disk. Any reply but 200 fails the run."""
     load, seconds = traffic.batch(BATCH), 8 * side.seconds
     with processes.scratch("/var/tmp") as disk, far_end(disk) as (keys, count), trial(side.gateway, load) as run:
-        run.serve(Setup(gateway={SYSLOG: keys, "512MiB": "48MiB", "@DIR@/spill": f"{disk}/spill"}))
+        # The load opens all its connections at once, and may need some only much later.
+        patient = {"workers = 1": 'workers = 1\nhead_timeout = "1h"'}
+        run.serve(Setup(gateway={SYSLOG: keys, "512MiB": "48MiB", "@DIR@/spill": f"{disk}/spill", **patient}))
         before = run.cpu_seconds()
         figures = run.pace(RATE // BATCH, seconds)
         cpu, peak_mib, ended = run.cpu_seconds() - before, run.peak_mib(), time.monotonic()
