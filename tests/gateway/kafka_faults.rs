@@ -217,3 +217,19 @@ fn while_records_cannot_be_set_aside_nothing_is_sent_or_logged_twice() {
     assert_eq!(gateway.metric("sink_failures_total{sink=\"kafka\"}"), 0);
     assert_eq!((gateway.logged("Kafka refuses"), gateway.logged("wait in the journal")), (1, 1));
 }
+
+#[test]
+fn an_idle_sink_is_down_for_as_long_as_a_mock_cluster_has_no_broker() {
+    let cluster = mock_cluster();
+    cluster.broker_down(1).unwrap();
+    let gateway = sending("beacon", &kafka_sink(&cluster.bootstrap_servers())).start();
+    let is_up = || gateway.metric("sink_up{sink=\"kafka\"}") == 1;
+    for outages in 1..=2 {
+        wait_until("the log to tell of the outage", || gateway.logged("connected to no broker") == outages);
+        wait_until("the sink to be down", || !is_up());
+        cluster.broker_up(1).unwrap();
+        wait_until("the sink to be up", is_up);
+        cluster.broker_down(1).unwrap();
+    }
+    assert!(gateway.log_lines("connected to no broker")[0].contains("Connection refused"));
+}

@@ -82,8 +82,9 @@ fn a_record_without_a_visitor_has_a_null_key() {
 #[ignore = "needs Kafka"]
 fn batches_are_idempotent_and_snappy_unless_a_property_says_otherwise() {
     let broker = Broker::shared();
-    let zstd = "properties = { 'compression.codec' = 'zstd' }";
-    for (name, properties, codec) in [("codec.default", "", 2), ("codec.zstd", zstd, 4)] {
+    for (name, codec) in [("default", 2), ("none", 0), ("gzip", 1), ("lz4", 3), ("zstd", 4)] {
+        let property = format!("properties = {{ 'compression.codec' = '{name}' }}");
+        let (properties, name) = (if name == "default" { "" } else { &property }, &format!("codec.{name}"));
         let mut topic = broker.create(name);
         let gateway = sending(name, &(kafka_sink(&broker.address()) + properties)).start();
         gateway.send(&Request::batch(json!({"text": "x".repeat(5000)}).to_string())).assert_gif();
@@ -135,4 +136,30 @@ fn with_a_wrong_password_the_log_says_so_and_records_wait_for_the_right_one() {
     gateway.configure(&config.text().replace("${KAFKA_PASSWORD}", PASSWORD));
     gateway.reload();
     assert_eq!(ledger.wait_for_all(|| topic.lines()), 0);
+}
+
+#[test]
+fn check_refuses_what_this_build_cannot_do() {
+    let sasl = |rest: &str| format!("'security.protocol' = 'SASL_SSL'\n{rest}");
+    for (properties, cause) in [
+        (sasl("'sasl.mechanism' = 'OAUTHBEARER'"), "cannot log in by OAUTHBEARER"),
+        (sasl("'sasl.mechanisms' = 'OAUTHBEARER'\n'enable.sasl.oauthbearer.unsecure.jwt' = true"), "by OAUTHBEARER"),
+        (sasl("'sasl.mechanism' = 'GSSAPI'"), "cannot log in by GSSAPI"),
+        (sasl("'sasl.mechanism' = 'AWS_MSK_IAM'"), "one of PLAIN, SCRAM-SHA-256, SCRAM-SHA-512"),
+        (sasl(""), "GSSAPI, the default"),
+        (sasl("'sasl.mechanism' = 'PLAIN'"), "sasl.username"),
+        ("'sasl.oauthbearer.method' = 'oidc'".into(), "not supported in this build"),
+        ("'builtin.features' = 'sasl_gssapi'".into(), "sasl_gssapi"),
+        ("'compression.codec' = 'brotli'".into(), "brotli"),
+        ("'plugin.library.paths' = '/no/such/plugin'".into(), "plugin.library.paths"),
+        ("'security.protocol' = 'ssl'\n'ssl.providers' = 'fips'".into(), "fips"),
+        ("'security.protocol' = 'ssl'\n'ssl.engine.location' = '/no/such/engine'".into(), "engine"),
+        ("'test.mock.num.brokers' = 1".into(), "mock cluster"),
+    ] {
+        let config = sending("beacon", &kafka_sink("127.0.0.1:1")).table("[sink.kafka.properties]", &properties);
+        let complaint = config.complaint();
+        assert!(complaint.contains(cause), "{complaint}");
+    }
+    let complaint = sending("beacon", &kafka_sink("SASL_SSL://127.0.0.1:1")).complaint();
+    assert!(complaint.contains("security.protocol, which is plaintext"), "{complaint}");
 }

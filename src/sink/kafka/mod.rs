@@ -1,5 +1,6 @@
 //! The Kafka sink. An entry is confirmed by its delivery report, or else by being returned.
 
+mod contact;
 mod partitions;
 mod producer;
 mod settings;
@@ -58,6 +59,7 @@ pub struct Kafka {
     topics: HashSet<Rc<str>>,
     partitions: Partitions,
     stall: Stall,
+    trouble: Option<String>,
 }
 
 impl Kafka {
@@ -74,6 +76,7 @@ impl Kafka {
             topics: HashSet::new(),
             partitions: Partitions::new(properties.partitioner),
             stall: Stall::new(Instant::now()),
+            trouble: None,
         })
     }
 
@@ -243,6 +246,7 @@ impl Sink for Kafka {
     fn advance(&mut self, wait: Duration, returns: &mut Returns) -> anyhow::Result<u64> {
         let (had_room, were_open) = (self.wants_more(), self.open.len());
         anyhow::ensure!(self.collect_reports(returns)?.is_empty(), "the producer dropped records unasked");
+        self.trouble = self.batched.trouble();
         self.send_queued(returns)?;
         self.watch(self.open.len() < were_open, returns)?;
         if had_room || !self.wants_more() {
@@ -262,5 +266,9 @@ impl Sink for Kafka {
 
     fn forget_failures(&mut self) {
         self.partitions.forget();
+    }
+
+    fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref()
     }
 }

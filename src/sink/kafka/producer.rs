@@ -12,6 +12,7 @@ use rdkafka::metadata::Metadata;
 use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext, PurgeConfig};
 use rdkafka::{ClientConfig, ClientContext, Message};
 
+use super::contact::{self, Contact};
 use crate::journal::Entry;
 use crate::logging::Throttle;
 
@@ -43,6 +44,7 @@ pub struct Report {
 struct Listener {
     sink: String,
     reports: Mutex<Vec<Report>>,
+    contact: Mutex<Contact>,
     has_events: AtomicBool,
     errors: Throttle,
 }
@@ -56,8 +58,18 @@ impl ClientContext for Listener {
         }
     }
 
-    fn error(&self, _error: KafkaError, reason: &str) {
+    fn error(&self, error: KafkaError, reason: &str) {
         self.log(RDKafkaLogLevel::Error, "", reason);
+        let mut contact = self.contact.lock().unwrap();
+        match code(&error) {
+            RDKafkaErrorCode::AllBrokersDown => contact.note_all_down(),
+            _ => contact.note_error(reason),
+        }
+    }
+
+    fn stats_raw(&self, json: &[u8]) {
+        self.has_events.store(true, Relaxed);
+        self.contact.lock().unwrap().note_statistics(json);
     }
 }
 
@@ -91,10 +103,12 @@ impl Producer {
         let listener = Listener {
             sink: sink.into(),
             reports: Mutex::default(),
+            contact: Mutex::default(),
             has_events: AtomicBool::new(false),
             errors: Throttle::new(),
         };
         let mut config = config.clone();
+        config.set("statistics.interval.ms", contact::INTERVAL_MS);
         config.set_log_level(if config.get("debug").is_some() {
             RDKafkaLogLevel::Debug
         } else {
@@ -113,6 +127,11 @@ impl Producer {
     /// All the topics that the cluster has. `None` if it does not answer soon.
     pub fn metadata(&self) -> Option<Metadata> {
         self.0.client().fetch_metadata(None, Duration::from_secs(1)).ok()
+    }
+
+    /// Why it is connected to no broker, as of the last call of `reports`.
+    pub fn trouble(&self) -> Option<String> {
+        self.0.context().contact.lock().unwrap().trouble.clone()
     }
 
     /// Makes all that has no report yet fail as purged.

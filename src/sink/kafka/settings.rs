@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use rdkafka::ClientConfig;
+use rdkafka::config::NativeClientConfig;
 use rdkafka::error::KafkaError;
 use serde::Deserialize;
 use toml::Value;
@@ -27,6 +28,9 @@ const DEFAULTS: &[(&[&str], &str)] = &[
     (&["topic.metadata.refresh.interval.ms"], "30000"),
     (&["reconnect.backoff.max.ms"], "2000"),
 ];
+
+/// librdkafka has OAUTHBEARER too, but this build has nothing that fetches a token for it.
+const MECHANISMS: [&str; 3] = ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -54,6 +58,8 @@ impl Settings {
             let key = format!("properties.{name}");
             let hides_reports = ["delivery.report.only.error", "transactional.id"].contains(&name.as_str());
             Invalid::unless(!hides_reports, &key, "cannot be used: the cursor moves on each record's delivery report")?;
+            let is_mock = name.starts_with("test.mock.");
+            Invalid::unless(!is_mock, &key, "cannot be used: records would go to a mock cluster, and be lost")?;
             let is_path = name.starts_with("ssl.") && name.ends_with(".location") && text != "probe";
             client.set(name, if is_path { folder.join(text).to_string_lossy().into() } else { text });
         }
@@ -74,6 +80,7 @@ impl Settings {
             }
             error => Invalid::new("properties", error),
         })?;
+        check_security(&client, &native)?;
         let max_message = native.get("message.max.bytes").ok().and_then(|size| size.parse().ok());
         let max_message = max_message.ok_or_else(|| Invalid::new("properties", "message.max.bytes is unknown"))?;
         let partitioner = Partitioner::named(client.get("partitioner").unwrap_or_default());
@@ -84,4 +91,26 @@ impl Settings {
         trial.create::<rdkafka::producer::BaseProducer>().map_err(|error| Invalid::new("properties", error))?;
         Ok(Properties { client, max_message, partitioner })
     }
+}
+
+/// Refuses what librdkafka accepts, and then never connects with.
+fn check_security(client: &ClientConfig, native: &NativeClientConfig) -> Result<(), Invalid> {
+    let get = |name| native.get(name).map_err(|error| Invalid::new("properties", error));
+    let (protocol, mechanism) = (get("security.protocol")?, get("sasl.mechanisms")?);
+    if protocol.starts_with("sasl") && !MECHANISMS.contains(&&*mechanism) {
+        let set = ["sasl.mechanism", "sasl.mechanisms"].into_iter().find(|name| client.get(name).is_some());
+        let key = format!("properties.{}", set.unwrap_or("security.protocol"));
+        let default = if set.is_some() { "" } else { ", the default" };
+        let known = MECHANISMS.join(", ");
+        let message = format!("this build cannot log in by {mechanism}{default}; set sasl.mechanism to one of {known}");
+        return Err(Invalid::new(key, message));
+    }
+    // librdkafka leaves out a broker with another scheme, which is a fault only if none is left.
+    let is_usable =
+        |broker: &str| broker.split_once("://").is_none_or(|(scheme, _)| scheme.eq_ignore_ascii_case(&protocol));
+    Invalid::unless(
+        get("bootstrap.servers")?.split([',', ' ']).any(|broker| !broker.is_empty() && is_usable(broker)),
+        "brokers",
+        format!("expected host:port; a scheme before it must match security.protocol, which is {protocol}"),
+    )
 }
