@@ -13,7 +13,6 @@ mod file;
 mod http;
 mod kafka;
 mod lanes;
-mod lines;
 mod returns;
 mod s3;
 mod syslog;
@@ -119,7 +118,7 @@ impl Kind {
     /// `keys` are those that not every sink has. Relative paths start at `folder`.
     pub fn read(r#type: Type, keys: toml::Table, folder: &Path) -> Result<Self, Invalid> {
         match r#type {
-            Type::File => units::read::<file::Settings>(keys)?.resolve(folder).map(Self::File),
+            Type::File => units::read::<file::Keys>(keys)?.resolve(folder).map(Self::File),
             Type::Kafka => units::read::<kafka::Settings>(keys)?.resolve(folder).map(Self::Kafka),
             Type::Http => units::read::<http::Settings>(keys)?.resolve(folder).map(Self::Http),
             Type::S3 => units::read::<s3::Settings>(keys)?.resolve(folder).map(Self::S3),

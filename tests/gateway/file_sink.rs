@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 use serde_json::json;
@@ -101,4 +102,30 @@ fn a_line_torn_in_a_pipe_swallows_no_record_and_only_a_crash_adds_a_line_end() {
     let lines = reader.join().unwrap();
     assert!(lines[0].ends_with('x'), "the torn line has swallowed another");
     assert_eq!(lines[1..].iter().map(|line| event_id(line)).collect::<Vec<_>>(), [0, 1]);
+}
+
+#[test]
+fn new_files_and_folders_get_the_mode_whatever_the_umask_and_are_private_without_one() {
+    for (keys, expected) in [("", [0o600, 0o700, 0o700]), ("mode = '0666'", [0o666, 0o777, 0o777])] {
+        let sink = format!("type = 'file'\npath = 'a/b/events'\n{keys}");
+        let mut gateway = Config::new().without_record_file().sink("out", &sink).start();
+        gateway.stop();
+        let mode = |path| gateway.path(path).metadata().unwrap().mode() & 0o777;
+        assert_eq!(["a/b/events", "a/b", "a"].map(mode), expected);
+    }
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused_with_their_cause() {
+    for (keys, cause) in [
+        ("path = 'a'\nmode = 640", "octal digits in quotes"),
+        ("path = 'a'\nmode = '0440'", "the owner reads and writes"),
+        ("path = 'a'\ncompression = 'xz'", "zstd"),
+        ("path = '-'\ncompression = 'gzip'", "needs a file"),
+        ("path = '{topic}-{hour}'\nfinish_after = '1m'", "needs {date}"),
+        ("path = '{date}'\nfinish_after = '0s'", "more than zero"),
+    ] {
+        let complaint = Config::new().sink("out", &format!("type = 'file'\n{keys}")).complaint();
+        assert!(complaint.contains(cause), "{complaint}");
+    }
 }

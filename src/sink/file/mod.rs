@@ -1,24 +1,32 @@
 //! The file sink: one record per line, confirmed after `fdatasync`.
 
+mod disk;
+mod finisher;
+mod lines;
+mod members;
+mod settings;
+mod template;
+mod writer;
+
 use std::collections::HashMap;
-use std::fs::{DirBuilder, File, OpenOptions};
-use std::os::fd::AsFd;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 use std::{io, mem, thread};
 
 use anyhow::Context;
-use jiff::Timestamp;
-use serde::Deserialize;
 
-use super::encoding::push_line;
-use super::{Failure, Returns, Sink, lines};
+pub use settings::{Keys, Settings};
+
+use super::encoding::{Compression, push_line};
+use super::{Failure, Returns, Sink};
 use crate::journal::{Entries, Entry};
-use crate::units::{Invalid, KIB, MIB};
+use crate::units::{KIB, MIB};
+use finisher::Finisher;
+use writer::Writer;
 
-const STDOUT: &str = "-";
 const BUFFER: usize = 256 * KIB;
 const SYNC_INTERVAL: Duration = Duration::from_millis(200);
 const SYNC_BYTES: usize = 4 * MIB;
@@ -34,41 +42,8 @@ pub fn reopen() {
     REOPENINGS.fetch_add(1, Relaxed);
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Settings {
-    path: String,
-}
-
-impl Settings {
-    pub fn in_folder(folder: &Path, name: &str) -> Self {
-        Self { path: folder.join(name).to_string_lossy().into() }
-    }
-
-    pub fn resolve(self, folder: &Path) -> Result<Self, Invalid> {
-        let is_known = !self.path.is_empty() && !self.file_name("t", 0).contains(['{', '}']);
-        Invalid::unless(
-            is_known,
-            "path",
-            "expected a path, in which only {topic}, {date} and {hour} stand for anything",
-        )?;
-        Ok(if self.path == STDOUT { self } else { Self::in_folder(folder, &self.path) })
-    }
-
-    fn is_fixed(&self) -> bool {
-        !self.path.contains('{')
-    }
-
-    fn file_name(&self, topic: &str, time: i64) -> String {
-        let time = Timestamp::from_millisecond(time).unwrap_or_default();
-        let path = self.path.replace("{date}", &time.strftime("%F").to_string());
-        path.replace("{hour}", &time.strftime("%H").to_string()).replace("{topic}", topic)
-    }
-}
-
 struct Output {
-    name: String,
-    file: Option<File>,
+    writer: Writer,
     /// What is yet to be written.
     entries: Entries,
     /// What has been written since the last sync.
@@ -83,12 +58,12 @@ struct Output {
 impl Output {
     fn new(name: String) -> Self {
         let (entries, last_used) = (Entries::default(), Instant::now());
-        Self { name, file: None, entries, unsynced: Vec::new(), device: None, last_used, failure: None }
+        Self { writer: Writer::new(name), entries, unsynced: Vec::new(), device: None, last_used, failure: None }
     }
 
     /// Where the path stands for many files, the failure of one is not the sink's.
     fn fail(&mut self, cause: String, entries: &[Entries], returns: &mut Returns) {
-        let failure = self.failure.insert(Failure { destination: self.name.clone(), cause });
+        let failure = self.failure.insert(Failure { destination: self.writer.name.clone(), cause });
         entries.iter().flat_map(Entries::iter).for_each(|entry| returns.defer(failure, entry));
     }
 }
@@ -104,6 +79,7 @@ pub struct Files {
     /// By device: a file on each file system that has unsynced lines in files that were not kept open.
     unsynced_devices: HashMap<u64, File>,
     has_failures: bool,
+    finisher: Option<Finisher>,
     lines: Vec<u8>,
     buffered: usize,
     sent: u64,
@@ -122,6 +98,7 @@ impl Files {
             latest: HashMap::new(),
             unsynced_devices: HashMap::new(),
             has_failures: false,
+            finisher: settings.finish_after.map(|delay| Finisher::new(settings, delay)).transpose()?,
             lines: Vec::new(),
             buffered: 0,
             sent: 0,
@@ -130,11 +107,11 @@ impl Files {
             reopenings: REOPENINGS.load(Relaxed),
         };
         // A fixed path is opened at once, so that a mistake in it shows before the first record.
-        if settings.is_fixed() {
+        if settings.path.is_fixed() {
             let index = files.output_for("", 0);
             files
                 .append(index, &Entries::default(), true)
-                .with_context(|| format!("cannot write {}", settings.path))?;
+                .with_context(|| format!("cannot write {}", settings.path.name("", 0)))?;
         }
         Ok(files)
     }
@@ -145,7 +122,7 @@ impl Files {
         {
             return index;
         }
-        let index = *self.by_name.entry(self.settings.file_name(topic, time)).or_insert_with_key(|name| {
+        let index = *self.by_name.entry(self.settings.path.name(topic, time)).or_insert_with_key(|name| {
             self.outputs.push(Output::new(name.clone()));
             self.outputs.len() - 1
         });
@@ -164,23 +141,23 @@ impl Files {
         if mem::take(&mut self.buffered) == 0 {
             return Ok(());
         }
-        let mut open = self.outputs.iter().filter(|output| output.file.is_some()).count();
+        let mut open = self.outputs.iter().filter(|output| output.writer.file.is_some()).count();
         for index in 0..self.outputs.len() {
             let entries = mem::take(&mut self.outputs[index].entries);
             if entries.is_empty() {
                 continue;
             }
-            open -= usize::from(self.outputs[index].file.is_some());
+            open -= usize::from(self.outputs[index].writer.file.is_some());
             let written = self.append(index, &entries, open < MAX_OPEN);
             let output = &mut self.outputs[index];
-            open += usize::from(output.file.is_some());
+            open += usize::from(output.writer.file.is_some());
             match written {
                 Ok(()) => {
                     output.failure = None;
                     output.unsynced.push(entries);
                 }
-                Err(error) if self.settings.is_fixed() => {
-                    return Err(error).context(format!("cannot write {}", output.name));
+                Err(error) if self.settings.path.is_fixed() => {
+                    return Err(error).context(format!("cannot write {}", output.writer.name));
                 }
                 Err(error) => {
                     output.fail(format!("cannot write: {error}"), &[entries], returns);
@@ -193,26 +170,37 @@ impl Files {
 
     fn append(&mut self, index: usize, entries: &Entries, keeps_open: bool) -> io::Result<()> {
         self.lines.clear();
-        self.lines.shrink_to(4 * BUFFER);
+        self.lines.shrink_to(4 * self.capacity());
         entries.iter().for_each(|entry| push_line(&mut self.lines, entry));
-        let output = &mut self.outputs[index];
-        output.last_used = Instant::now();
-        // Lines written to a file that has been deleted would be confirmed and lost.
-        output.file.take_if(|file| output.name != STDOUT && file.metadata().is_ok_and(|file| file.nlink() == 0));
-        let is_kept = keeps_open || output.file.is_some();
-        let file = match &mut output.file {
-            Some(file) => file,
-            absent if keeps_open => absent.insert(open(&output.name).inspect(|_| sync_name(&output.name))?),
-            _ => &mut open(&output.name)?,
-        };
-        // The lock on a file does not keep apart the sinks of one server.
-        let _stdout = (output.name == STDOUT).then(|| io::stdout().lock());
-        lines::append(file, &self.lines, self.flags.as_deref())?;
-        if !is_kept {
-            self.unsynced_devices.insert(*output.device.insert(file.metadata()?.dev()), file.try_clone()?);
-        }
+        let member =
+            (self.compresses() && !entries.is_empty()).then(|| self.settings.compression.compress(&self.lines));
+        let Output { writer, last_used, device, failure, .. } = &mut self.outputs[index];
+        *last_used = Instant::now();
+        let is_kept = keeps_open || writer.file.is_some();
+        let has_opened = writer.append(&self.settings, member.as_ref().unwrap_or(&self.lines), self.flags.as_deref());
         // A file that has failed may take lines, and still not keep them.
-        if output.failure.is_some() { sync_file(file) } else { Ok(()) }
+        let synced = if has_opened.is_ok() && failure.is_some() { writer.sync() } else { Ok(()) };
+        let passing = writer.file.take_if(|_| !is_kept);
+        if has_opened? {
+            let name = writer.file_name(&self.settings);
+            match passing {
+                Some(file) => drop(self.unsynced_devices.insert(*device.insert(file.metadata()?.dev()), file)),
+                None => disk::sync_name(&name),
+            }
+            if let Some(finisher) = &mut self.finisher {
+                finisher.note(name);
+            }
+        }
+        synced
+    }
+
+    fn compresses(&self) -> bool {
+        self.settings.compression != Compression::None
+    }
+
+    /// Each write is compressed by itself, so records gather for it until a sync is due.
+    fn capacity(&self) -> usize {
+        if self.compresses() { SYNC_BYTES } else { BUFFER }
     }
 
     fn sync(&mut self, returns: &mut Returns) -> anyhow::Result<()> {
@@ -221,11 +209,10 @@ impl Files {
         for output in &mut self.outputs {
             let unsynced = mem::take(&mut output.unsynced);
             let device = output.device.take().map_or(Ok(()), |device| devices[&device].map_err(io::Error::from));
-            match device.and_then(|()| output.file.as_ref().filter(|_| !unsynced.is_empty()).map_or(Ok(()), sync_file))
-            {
+            match device.and_then(|()| if unsynced.is_empty() { Ok(()) } else { output.writer.sync() }) {
                 Ok(()) => {}
-                Err(error) if self.settings.is_fixed() => {
-                    return Err(error).context(format!("cannot sync {}", output.name));
+                Err(error) if self.settings.path.is_fixed() => {
+                    return Err(error).context(format!("cannot sync {}", output.writer.name));
                 }
                 Err(error) => {
                     output.fail(format!("cannot sync: {error}"), &unsynced, returns);
@@ -233,16 +220,23 @@ impl Files {
                 }
             }
             // The next try opens it anew, in case it has been mended by being replaced.
-            output.file.take_if(|_| output.failure.is_some());
+            output.writer.file.take_if(|_| output.failure.is_some());
         }
         Ok(())
+    }
+
+    fn finish_files(&mut self) {
+        let Self { finisher: Some(finisher), outputs, settings, .. } = self else { return };
+        let failing = outputs.iter().filter(|output| output.failure.is_some());
+        finisher.run(settings, &failing.map(|output| output.writer.file_name(settings)).collect());
     }
 
     fn close_unused(&mut self) {
         let is_used = |output: &Output| output.last_used.elapsed() < CLOSE_AFTER;
         if !self.outputs.iter().all(is_used) {
             self.outputs.retain(is_used);
-            self.by_name = self.outputs.iter().enumerate().map(|(at, output)| (output.name.clone(), at)).collect();
+            self.by_name =
+                self.outputs.iter().enumerate().map(|(at, output)| (output.writer.name.clone(), at)).collect();
             self.latest.clear();
         }
         self.has_failures = self.outputs.iter().any(|output| output.failure.is_some());
@@ -251,7 +245,7 @@ impl Files {
 
 impl Sink for Files {
     fn wants_more(&self) -> bool {
-        self.buffered < BUFFER
+        self.buffered < self.capacity()
     }
 
     fn send(&mut self, entry: Entry) {
@@ -269,15 +263,20 @@ impl Sink for Files {
         let (had_room, reopenings) = (self.wants_more(), REOPENINGS.load(Relaxed));
         if mem::replace(&mut self.reopenings, reopenings) != reopenings {
             self.sync(returns)?;
-            self.outputs.iter_mut().for_each(|output| output.file = None);
+            self.outputs.iter_mut().for_each(|output| output.writer.reset());
         }
         // A stop does not wait for probes, so one that was written and left unconfirmed would come twice.
         let has_probe = self.has_failures && self.outputs.iter().any(|o| o.failure.is_some() && !o.entries.is_empty());
-        self.write(returns)?;
-        if has_probe || self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL {
+        let is_due =
+            has_probe || self.sent - self.confirmed >= SYNC_BYTES as u64 || self.last_sync.elapsed() >= SYNC_INTERVAL;
+        if is_due || !self.compresses() {
+            self.write(returns)?;
+        }
+        if is_due {
             self.sync(returns)?;
             (self.confirmed, self.last_sync) = (self.sent, Instant::now());
             self.close_unused();
+            self.finish_files();
         } else if had_room {
             thread::sleep(wait);
         }
@@ -288,26 +287,4 @@ impl Sink for Files {
         let index = self.has_failures.then(|| self.output_for(entry.topic, entry.time))?;
         self.outputs[index].failure.as_ref()
     }
-}
-
-fn folder_of(name: &str) -> &Path {
-    Path::new(name).parent().unwrap_or(Path::new("/"))
-}
-
-fn open(name: &str) -> io::Result<File> {
-    if name == STDOUT {
-        return io::stdout().as_fd().try_clone_to_owned().map(File::from);
-    }
-    DirBuilder::new().recursive(true).mode(0o700).create(folder_of(name))?;
-    OpenOptions::new().read(true).append(true).create(true).mode(0o600).open(name)
-}
-
-/// A pipe or a terminal has nothing to sync.
-fn sync_file(file: &File) -> io::Result<()> {
-    file.sync_data().or_else(|error| if error.kind() == io::ErrorKind::InvalidInput { Ok(()) } else { Err(error) })
-}
-
-/// Synced lines are no use in a file whose name a power cut would lose.
-fn sync_name(name: &str) {
-    let _ = File::open(folder_of(name)).and_then(|folder| folder.sync_all());
 }

@@ -5,20 +5,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, fcntl_lock};
-
 use crate::os::line_chunks;
 
 /// An output that cannot be read back has a flag file in `flags` for as long as a write to it is unfinished.
-pub fn append(file: &File, lines: &[u8], flags: Option<&Path>) -> io::Result<()> {
-    // Two servers overlap in a reload. This kind of lock tells them apart even on a shared stdout.
-    fcntl_lock(file, FlockOperation::LockExclusive)?;
-    let written = append_locked(file, lines, flags);
-    fcntl_lock(file, FlockOperation::Unlock)?;
-    written
-}
-
-fn append_locked(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Result<()> {
+/// The caller holds the lock.
+pub fn append(mut file: &File, lines: &[u8], flags: Option<&Path>) -> io::Result<()> {
     let (metadata, mut last) = (file.metadata()?, *b"\n");
     let is_readable = metadata.is_file() && file.read_at(&mut last, metadata.len().saturating_sub(1)).is_ok();
     let flag = flags.filter(|_| !is_readable);
