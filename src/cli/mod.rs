@@ -1,5 +1,6 @@
 //! The subcommands.
 
+mod drain;
 mod import;
 mod remote;
 mod replay;
@@ -42,6 +43,8 @@ enum Command {
     Tail(tail::Arguments),
     /// Send saved records straight to one sink, each under its own topic
     Replay(replay::Arguments),
+    /// Deliver a stopped gateway's journal without serving; exit 0 only when nothing is left
+    Drain(drain::Arguments),
     /// The process that the master runs
     #[command(hide = true)]
     Server,
@@ -64,13 +67,13 @@ struct Serve {
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
     let command = arguments.command.unwrap_or(Command::Serve(arguments.serve));
-    let is_gateway = matches!(command, Command::Serve(_) | Command::Server);
-    let _queued = match is_gateway.then(logging::Queued::start).transpose() {
+    let holds_journal = matches!(command, Command::Serve(_) | Command::Server | Command::Drain(_));
+    let _queued = match holds_journal.then(logging::Queued::start).transpose() {
         Ok(queued) => queued,
         Err(error) => return fail(&anyhow::Error::new(error).context("cannot start the log's thread")),
     };
     match &command {
-        Command::Server => {}
+        Command::Server | Command::Drain(_) => {}
         // If the config is wrong, the server says how.
         Command::Serve(Serve { config }) => {
             let settings =
@@ -88,6 +91,7 @@ pub fn main() -> ExitCode {
         Command::Opener => crate::os::opener::run(),
         Command::Import(arguments) => import::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
+        Command::Drain(arguments) => drain::run(&arguments),
         Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;
             println!("{source} is valid");

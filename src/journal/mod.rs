@@ -43,11 +43,13 @@ use smart_default::SmartDefault;
 
 pub use cursor::Cursor;
 pub use entries::Entries;
+pub use folders::list as list_folder;
 pub use folders::{create_private, create_whole, prepare, try_lock};
 pub use format::{Entry, entry_size};
 pub use health::Health;
 pub use maintenance::Shutdown;
 pub use owed::folders_with_backlog;
+pub use owed::{Backlog, has_server};
 pub use reader::Progress;
 pub use subscription::{Subscription, covers};
 pub use waiting::Waiting;

@@ -17,28 +17,42 @@ pub fn report_left(home: &JournalDirs) {
     }
 }
 
+/// Says of each other journal of this user's that has a backlog and no gateway where it is, and what to do.
+///
 /// Default folders follow the config's path, so moving the file leaves them behind. They are not taken over: they
 /// may as well be those of another config, with other sinks.
-pub fn report_stranded(home: &JournalDirs) {
+pub fn stranded_journals(home: &JournalDirs) -> Vec<String> {
     if !home.folders.iter().any(|folder| default_folders::is_one(folder, home.user)) {
-        return;
+        return Vec::new();
     }
-    for settings in default_journals(home.user).into_values() {
+    let describe = |settings: Vec<(&str, PathBuf)>| {
         let journal: Vec<_> = settings.iter().map(|(_, folder)| folder.clone()).collect();
-        if journal.iter().any(|folder| is_held(folder)) {
-            continue;
+        if journal.iter().any(|folder| home.folders.contains(folder) || is_held(folder)) {
+            return None;
         }
-        let folders = folders_with_backlog(&journal);
-        if !folders.is_empty() {
-            let keys: Vec<_> = settings.iter().map(|(key, folder)| format!("{key} = {folder:?}")).collect();
-            tracing::error!(
-                "no running gateway delivers the backlog in {}, which a config at another path left. Move that config \
-                 back, or give it [journal] {}; then start it",
-                joined(&folders),
-                keys.join(" and ")
-            );
-        }
-    }
+        let folders = Some(folders_with_backlog(&journal)).filter(|folders| !folders.is_empty())?;
+        let keys: Vec<_> = settings.iter().map(|(key, folder)| format!("{key} = {folder:?}")).collect();
+        Some(format!(
+            "no running gateway delivers the backlog in {}, which a config at another path left. Move that config \
+             back, or give it [journal] {}; then start it",
+            joined(&folders),
+            keys.join(" and ")
+        ))
+    };
+    default_journals(home.user).into_values().filter_map(describe).collect()
+}
+
+/// A default folder that the same config got when another user ran it, with that user.
+pub fn journal_of_another_user(home: &JournalDirs) -> Option<(PathBuf, u32)> {
+    let hash = |folder: &Path| Some(folder.to_str()?.rsplit_once('-')?.1.to_owned());
+    let mut defaults = home.folders.iter().filter(|folder| default_folders::is_one(folder, home.user));
+    defaults.find_map(|own| {
+        let entries = fs::read_dir(own.parent()?).ok()?.flatten();
+        let mut owned = entries.filter_map(|entry| Some((entry.path(), entry.metadata().ok()?.uid())));
+        owned.find(|(folder, user)| {
+            *user != home.user && default_folders::is_one(folder, *user) && hash(folder) == hash(own)
+        })
+    })
 }
 
 /// The user's default folders with the keys that would name them, by the name that a pair shares.

@@ -21,6 +21,8 @@ use anyhow::{Context, ensure};
 use sd_notify::NotifyState;
 use tokio::time::{Instant, sleep_until, timeout};
 
+pub use backlog::{journal_of_another_user, stranded_journals};
+pub use resources::lock_journal;
 pub use signals::{Signal, Signals};
 
 use crate::config::Source;
@@ -65,7 +67,7 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
     let Some(started) = started else { return Ok(()) };
     started?;
     if !is_stopping {
-        master.resources.home().inspect(|home| backlog::report_stranded(home));
+        master.resources.home().into_iter().flat_map(stranded_journals).for_each(|advice| tracing::error!("{advice}"));
         tracing::info!("ready");
         notify(NotifyState::Ready);
         master.supervise(&mut signals).await?;

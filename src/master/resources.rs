@@ -34,10 +34,7 @@ impl Resources {
             Some((home, _)) => {
                 ensure!(*home == needs.home, "changing the journal's folders or server.user takes a restart");
             }
-            None => {
-                let locks = needs.home.folders.iter().map(|folder| lock(folder, &needs.home));
-                self.home = Some((needs.home.clone(), locks.collect::<anyhow::Result<_>>()?));
-            }
+            None => self.home = Some((needs.home.clone(), lock_journal(&needs.home)?)),
         }
         let mut unused: Vec<_> = self.listeners.iter().collect();
         let mut listeners = Vec::new();
@@ -97,6 +94,11 @@ impl Resources {
     }
 }
 
+/// Makes the folders if need be, and keeps other gateways and drains out of them until the result is dropped.
+pub fn lock_journal(home: &JournalDirs) -> anyhow::Result<Vec<File>> {
+    home.folders.iter().map(|folder| lock(folder, home)).collect()
+}
+
 fn lock(folder: &Path, home: &JournalDirs) -> anyhow::Result<File> {
     journal::prepare(folder, home.user.into(), home.group.into())?;
     let try_lock = || journal::try_lock(folder).with_context(|| format!("cannot lock {}", folder.display()));
@@ -104,7 +106,8 @@ fn lock(folder: &Path, home: &JournalDirs) -> anyhow::Result<File> {
         return Ok(lock);
     }
     std::thread::sleep(LOCK_PAUSE);
-    try_lock()?.with_context(|| format!("the journal folder {} is in use by another gateway", folder.display()))
+    try_lock()?
+        .with_context(|| format!("the journal folder {} is in use by another gateway, or by a drain", folder.display()))
 }
 
 async fn bind(address: SocketAddr, all: &[Listen]) -> io::Result<TcpListener> {

@@ -17,6 +17,7 @@ mod cors;
 mod crashes;
 mod damage;
 mod dialects;
+mod drain;
 mod enrichment;
 mod events;
 mod file_sink;

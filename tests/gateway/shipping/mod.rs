@@ -2,6 +2,7 @@
 
 mod alerts;
 mod as_root;
+mod container;
 mod host;
 mod rotation;
 mod tarball;
