@@ -5,31 +5,40 @@ use std::time::Instant;
 
 use serde_json::{Value, json};
 
-use crate::metrics::{self, Metric, Tally, latency};
-use crate::{journal, php};
+use super::Entrance;
+use crate::metrics::{self, Metric, Tally, inherited, latency};
+use crate::{journal, php, sink};
 
 const READY: Metric = Metric::new("ready", "Whether /readyz succeeds.");
+const STALLED: &str = "it reports no error, but has stalled";
 
 pub struct Monitor {
-    pub is_stopping: AtomicBool,
+    is_stopping: AtomicBool,
     started: Instant,
     /// With its links resolved, as it was when the server started.
     binary: String,
     pools: Vec<php::Meter>,
     journal: journal::Health,
+    entrance: Entrance,
     ready: Tally,
 }
 
 impl Monitor {
-    pub fn new(pools: &[&'static php::Pool], journal: journal::Health) -> Self {
+    pub fn new(pools: &[&'static php::Pool], journal: journal::Health, entrance: Entrance) -> Self {
+        inherited::span();
         Self {
             is_stopping: AtomicBool::new(false),
             started: Instant::now(),
             binary: std::env::current_exe().unwrap_or_default().to_string_lossy().into(),
             pools: pools.iter().copied().filter_map(php::Meter::new).collect(),
             journal,
+            entrance,
             ready: READY.tally(),
         }
+    }
+
+    pub(super) fn announce_stop(&self) {
+        self.is_stopping.store(true, Relaxed);
     }
 
     /// Brings up to date the metrics that are only read on demand. The error says why the gateway is not ready.
@@ -42,7 +51,7 @@ impl Monitor {
     }
 
     pub fn status(&self) -> Value {
-        let readiness = self.measure();
+        let (readiness, counted) = (self.measure(), inherited::span());
         let mut status = json!({"sinks": {}, "pools": {}, "sources": {}});
         for (metric, series) in metrics::read() {
             for (labels, value) in series {
@@ -61,6 +70,10 @@ impl Monitor {
                 *rest.iter().fold(place, |place, (_, name)| &mut place[name]) = value.into();
             }
         }
+        for (name, figures) in status["sinks"].as_object_mut().into_iter().flatten() {
+            let cause = || sink::cause_of_failure(name).unwrap_or_else(|| STALLED.into());
+            figures["down_reason"] = json!((figures["up"] == 0).then(cause));
+        }
         for (key, value) in [
             ("version", json!(env!("CARGO_PKG_VERSION"))),
             ("binary", json!(self.binary)),
@@ -68,6 +81,10 @@ impl Monitor {
             ("host", json!(rustix::system::uname().nodename().to_string_lossy())),
             ("time", json!(jiff::Timestamp::now().as_second())),
             ("uptime_seconds", json!(self.started.elapsed().as_millis() as f64 / 1000.0)),
+            ("counted_since", json!(counted.since)),
+            ("counted_seconds", json!(counted.length.as_millis() as f64 / 1000.0)),
+            ("listen", json!(self.entrance.origins)),
+            ("pixel", json!(self.entrance.pixel)),
             ("ready", json!(readiness.is_ok())),
             ("not_ready_reason", json!(readiness.err())),
             ("request_duration_seconds", json!(latency::buckets())),

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 
-use crate::admin::Admin;
+use crate::admin::{Admin, Entrance, Monitor, Predecessor};
 use crate::config::{Config, Source};
 use crate::journal::{Journal, Shutdown};
 use crate::lua::DictFolder;
@@ -54,7 +54,8 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 async fn start(control: &mut Channel) -> anyhow::Result<Running> {
-    let config = Config::parse(&control.receive::<Source>().await?)?;
+    let source = control.receive::<Source>().await?;
+    let config = Config::parse(&source)?;
     config.log.apply();
     let tls_addresses = config.server.tls.as_ref().map_or(&[][..], |tls| &tls.listen);
     let roles =
@@ -90,6 +91,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     credentials.assume()?;
     dicts.open(&config.site.program, &config.journal)?;
 
+    let predecessor = Predecessor::meet(&config.journal.memory_dir);
     let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
     let (journal, writers) = Journal::open(config.journal.clone(), config.server.workers, subscriptions)
         .context("cannot open the journal")?;
@@ -97,14 +99,18 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     journal.new_cursors().try_for_each(|cursor| deliveries.deliver(cursor))?;
 
     let (server, mut for_admin) = (Server::start(config.server, config.site, writers)?, Vec::new());
+    let mut origins = Vec::new();
     for (listen, listener) in listeners {
         if listen.is_admin {
             for_admin.push(listener);
         } else {
+            origins.push(format!("{}://{}", if listen.is_tls { "https" } else { "http" }, listener.local_addr()?));
             server.listen(listener, listen.is_tls)?;
         }
     }
-    let admin = Admin::start(config.admin, for_admin, &config.pools, journal.health())?;
+    let entrance = Entrance::new(origins, Config::table(&source, "route").unwrap_or_default());
+    let monitor = Monitor::new(&config.pools, journal.health(), entrance);
+    let admin = Admin::start(config.admin, for_admin, monitor, config.journal.memory_dir, predecessor)?;
     // This thread accepts connections from here on.
     crate::os::never_preempt();
     Ok(Running { server, admin, pools, opener: config.opener, journal, dicts, deliveries, drain_timeout, stop_delay })
@@ -147,7 +153,7 @@ impl Running {
             admin.announce_stop();
             tokio::time::sleep(stop_delay).await;
         }
-        drop(admin);
+        admin.close();
         let drained_by = Instant::now() + drain_timeout;
         server.drain().await;
         for pool in pools {
@@ -169,7 +175,9 @@ impl Running {
                 () = tokio::time::sleep(Duration::from_millis(10)) => {}
             }
             if deliveries.all_have_stopped() || Instant::now() >= stop_waiting {
-                return journal.close(shutdown);
+                let closed = journal.close(shutdown);
+                admin.finish().await;
+                return closed;
             }
         }
     }

@@ -8,6 +8,7 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 use super::remote::{Arguments, print};
+use crate::logging::printable;
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let status: Value =
@@ -62,6 +63,10 @@ fn describe(status: &Value) -> String {
             aside,
         ]
     });
+    for (name, sink) in status["sinks"].as_object().into_iter().flatten() {
+        let cause = sink["down_reason"].as_str();
+        lines.extend(cause.map(|cause| format!("{name} is down: {}", printable(cause.as_bytes()))));
+    }
     table(&mut lines, &status["pools"], ["PHP POOL", "ACTIVE", "IDLE", "LIMIT", "QUEUE", "REQUESTS"], |pool| {
         ["workers_active", "workers_idle", "workers_limit", "queue", "requests_total"]
             .map(|key| pool[key].to_string())

@@ -37,6 +37,7 @@ pub struct Arguments {
 enum Line {
     Item(Item),
     Gap { skipped: usize },
+    Opened { opened: bool },
 }
 
 fn name(kind: Kind) -> String {
@@ -49,27 +50,37 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
         if is_json && arguments.kind.is_empty() { &[Kind::Accepted, Kind::Rejected] } else { &arguments.kind[..] };
     let fields = (kinds.iter().map(|&kind| ("kind", name(kind))))
         .chain(arguments.topic.iter().map(|topic| ("topic", topic.clone())))
-        .chain([("text", arguments.text.clone())]);
+        .chain([("text", arguments.text.clone()), ("viewer", rand::random::<u64>().to_string())]);
     let query: String =
         fields.map(|(key, value)| format!("{key}={}&", utf8_percent_encode(&value, NON_ALPHANUMERIC))).collect();
-    let mut recent = arguments.recent;
-    // A reload ends the stream, and the new server takes the next request.
-    loop {
+    // A reload ends the stream, and the new server goes on with the view that has this viewer's name.
+    let (mut recent, mut last_time) = (arguments.recent, 0);
+    for request in 0.. {
+        let mut shown_until = 0;
         for line in remote.get(&format!("/tail?{query}recent={recent}"))?.lines().map_while(Result::ok) {
             match serde_json::from_str(&line) {
                 Ok(Line::Gap { skipped }) => {
                     eprintln!("beacongate: too slow for the gateway, so {skipped} were skipped")
                 }
-                Ok(Line::Item(item)) if !is_json => print(&describe(&item))?,
-                // What is cut short or is not JSON stays wrapped.
-                Ok(Line::Item(item)) => {
-                    print(if fields_of(&item).is_some() && !item.text.contains('\n') { &item.text } else { &line })?
+                Ok(Line::Opened { opened: true }) if request > 0 => {
+                    eprintln!("beacongate: the tail was interrupted, so some may be missing");
+                    shown_until = last_time;
                 }
-                Err(_) => {}
+                Ok(Line::Item(item)) if item.time > shown_until => {
+                    last_time = item.time.max(last_time);
+                    print(&if is_json { as_json(item, line) } else { describe(&item) })?;
+                }
+                _ => {}
             }
         }
         recent = usize::MAX;
     }
+    Ok(())
+}
+
+/// What is cut short or is not JSON stays wrapped in its `line`.
+fn as_json(item: Item, line: String) -> String {
+    if fields_of(&item).is_some() && !item.text.contains('\n') { item.text } else { line }
 }
 
 fn fields_of(item: &Item) -> Option<HashMap<String, &RawValue>> {

@@ -1,7 +1,7 @@
 //! Counts what each sink has yet to confirm, by reading the journal. It has a thread of its own, so the figures
 //! cost requests nothing and hold while a sink's thread is stuck.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use super::backlog::{Backlog, Count, INHERITED, LATEST};
 use super::reader::{Found, Reader};
 use super::stream::{Segment, Stream};
 use super::{Subscription, damage};
@@ -17,38 +18,35 @@ use crate::metrics::{Metric, Tally};
 const RECORDS: Metric = Metric::new("sink_backlog_records", "Records in the journal that a sink has yet to confirm.");
 const BYTES: Metric = Metric::new("sink_backlog_bytes", "The length of the records in a sink's backlog.");
 const AGE: Metric = Metric::new("sink_oldest_age_seconds", "The age of the oldest record in a sink's backlog, or 0.");
-const ADOPTED: Metric =
-    Metric::new("sink_adopted_total", "Records for a sink that were taken over from other servers.");
+const ADOPTED: Metric = Metric::new(
+    "sink_adopted_total",
+    "Records for a sink that were found in the journal, and that no other counter has.",
+);
+const STREAMS: Metric = Metric::new("journal_streams", "Streams that this server writes or has adopted.");
 
 const INTERVAL: Duration = Duration::from_millis(250);
-/// How long a round may read from disk. A large adopted backlog takes many rounds, and its figures climb meanwhile.
+/// How long a round may read from disk. A large adopted backlog takes many rounds.
 const READING: Duration = Duration::from_millis(250);
-
-#[derive(Clone, Copy, Default)]
-struct Count {
-    records: usize,
-    bytes: usize,
-    /// Unix milliseconds.
-    oldest: Option<i64>,
-}
-
-impl Count {
-    fn add(&mut self, other: Self) {
-        self.records += other.records;
-        self.bytes += other.bytes;
-        self.oldest = self.oldest.into_iter().chain(other.oldest).min();
-    }
-}
 
 /// One sink's share of one stream.
 struct Share {
     stream: Weak<Stream>,
+    name: String,
     slot: usize,
     sink: String,
     /// Each sealed segment's count by its base, with the positions that it was counted between.
     known: BTreeMap<u64, (Range<u64>, Count)>,
     /// What the sink has confirmed, until an adopted stream has been counted whole. It outlives the stream.
     adoption: Option<Arc<Mutex<usize>>>,
+}
+
+/// One round's finding for a share.
+struct Finding {
+    backlog: Count,
+    /// False if a segment has to wait for another round.
+    is_whole: bool,
+    /// Just once, how many records the sink was owed when the stream was adopted.
+    adopted: usize,
 }
 
 struct Figures {
@@ -71,7 +69,8 @@ pub struct Census(mpsc::Sender<Share>);
 impl Census {
     pub fn start(sinks: &[Subscription]) -> io::Result<Self> {
         let mut figures = sinks.iter().map(|sink| (sink.sink.clone(), Figures::new(&sink.sink))).collect();
-        let (sender, arrivals) = mpsc::channel();
+        let ((sender, arrivals), streams) = (mpsc::channel(), STREAMS.tally());
+        publish(&mut Vec::new(), &mut figures);
         thread::Builder::new().name("census".into()).spawn(move || {
             let mut shares = Vec::new();
             loop {
@@ -80,6 +79,7 @@ impl Census {
                     first => shares.extend(first.into_iter().chain(arrivals.try_iter())),
                 }
                 publish(&mut shares, &mut figures);
+                streams.set(shares.iter().filter(|share| share.slot == 0).count());
             }
         })?;
         Ok(Self(sender))
@@ -89,6 +89,7 @@ impl Census {
         for (index, slot) in stream.slots.iter().enumerate() {
             let _ = self.0.send(Share {
                 stream: Arc::downgrade(stream),
+                name: stream.name.clone(),
                 slot: index,
                 sink: slot.subscription.sink.clone(),
                 known: BTreeMap::new(),
@@ -99,27 +100,44 @@ impl Census {
 }
 
 fn publish(shares: &mut Vec<Share>, figures: &mut HashMap<String, Figures>) {
-    let (mut backlogs, deadline) = (HashMap::<String, Count>::new(), Instant::now() + READING);
+    let deadline = Instant::now() + READING;
+    let key = |backlog: &Backlog| (backlog.stream.clone(), backlog.sink.clone());
+    let mut inherited: HashMap<_, _> = INHERITED.lock().unwrap().iter().map(|each| (key(each), each.clone())).collect();
+    let (mut backlogs, mut superseded) = (Vec::new(), HashSet::new());
     for share in shares.iter_mut() {
-        let (backlog, adopted) = share.count(deadline);
+        let before = inherited.remove(&(share.name.clone(), share.sink.clone()));
+        if before.as_ref().is_some_and(|before| before.is_in_counters) {
+            share.adoption = None;
+        }
+        let Finding { backlog: count, is_whole, adopted } = share.count(deadline);
         figures.entry(share.sink.clone()).or_insert_with(|| Figures::new(&share.sink)).adopted.add(adopted);
-        backlogs.entry(share.sink.clone()).or_default().add(backlog);
+        let is_in_counters = share.adoption.is_none();
+        let own = Backlog { stream: share.name.clone(), sink: share.sink.clone(), count, is_in_counters };
+        if is_whole && before.is_some() {
+            superseded.insert(key(&own));
+        }
+        backlogs.push(before.filter(|_| !is_whole).unwrap_or(own));
     }
+    INHERITED.lock().unwrap().retain(|backlog| !superseded.contains(&key(backlog)));
     shares.retain(|share| share.adoption.is_some() || share.stream.strong_count() > 0);
+    backlogs.extend(inherited.into_values().filter(|backlog| figures.contains_key(&backlog.sink)));
+
     let now = jiff::Timestamp::now().as_millisecond();
     for (sink, figures) in figures {
-        let backlog = backlogs.remove(sink).unwrap_or_default();
+        let mut backlog = Count::default();
+        backlogs.iter().filter(|each| each.sink == *sink).for_each(|each| backlog.add(each.count));
         figures.records.set(backlog.records);
         figures.bytes.set(backlog.bytes);
         figures.age.set(backlog.oldest.map_or(0, |oldest| now.saturating_sub(oldest).max(0) / 1000) as usize);
     }
+    *LATEST.lock().unwrap() = backlogs;
 }
 
 impl Share {
-    /// The backlog and, just once, how many records the sink was owed when the stream was adopted.
-    fn count(&mut self, deadline: Instant) -> (Count, usize) {
+    fn count(&mut self, deadline: Instant) -> Finding {
         let Some(stream) = self.stream.upgrade() else {
-            return (Count::default(), self.adoption.take().map_or(0, |confirmed| *confirmed.lock().unwrap()));
+            let adopted = self.adoption.take().map_or(0, |confirmed| *confirmed.lock().unwrap());
+            return Finding { backlog: Count::default(), is_whole: true, adopted };
         };
         let first_segment = || stream.segments().keys().next().copied();
         let (first, slot) = (first_segment(), &stream.slots[self.slot]);
@@ -138,7 +156,8 @@ impl Share {
         }
         // A segment freed meanwhile may be in neither figure.
         let is_exact = is_whole && first_segment() == first;
-        (backlog, self.adoption.take_if(|_| is_exact).map_or(0, |_| confirmed + backlog.records))
+        let adopted = self.adoption.take_if(|_| is_exact).map_or(0, |_| confirmed + backlog.records);
+        Finding { backlog, is_whole, adopted }
     }
 
     /// `None` if it has to wait for another round.

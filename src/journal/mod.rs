@@ -11,6 +11,7 @@
 //! - A segment leaves memory only once it is whole on disk.
 
 mod adopt;
+mod backlog;
 mod census;
 mod compaction;
 mod compactor;
@@ -41,6 +42,7 @@ use std::thread::{self, JoinHandle};
 use serde::Deserialize;
 use smart_default::SmartDefault;
 
+pub use backlog::{Backlog, backlogs, inherit_backlogs};
 pub use cursor::Cursor;
 pub use entries::Entries;
 pub use folders::list as list_folder;

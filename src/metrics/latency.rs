@@ -4,7 +4,10 @@ use std::fmt::Write;
 use std::sync::Mutex;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Tally;
+use super::inherited::INHERITED;
 
 const NAME: &str = "beacongate_request_duration_seconds";
 /// The buckets' upper bounds. One more holds the rest.
@@ -34,14 +37,30 @@ impl Latency {
     }
 }
 
+/// The sum of the workers' shares and the predecessor's figures.
+#[derive(Clone, Default, Deserialize, Serialize)]
+pub(super) struct Histogram {
+    buckets: [i64; MICROSECONDS.len() + 1],
+    microseconds: i64,
+}
+
+pub(super) fn read() -> Histogram {
+    let mut sum = INHERITED.lock().unwrap().as_ref().map(|figures| figures.latency.clone()).unwrap_or_default();
+    for share in SHARES.lock().unwrap().iter() {
+        sum.buckets.iter_mut().zip(&share.buckets).for_each(|(count, tally)| *count += tally.get());
+        sum.microseconds += share.microseconds.get();
+    }
+    sum
+}
+
 /// Each bucket's bound in seconds, which the last lacks, and how many requests took no longer.
 pub fn buckets() -> Vec<(Option<f64>, i64)> {
-    let (shares, mut count) = (SHARES.lock().unwrap(), 0);
-    let bucket = |index: usize| {
-        count += shares.iter().map(|share| share.buckets[index].get()).sum::<i64>();
-        (MICROSECONDS.get(index).map(|&bound| bound as f64 / 1e6), count)
+    let mut total = 0;
+    let bucket = |(index, count): (usize, i64)| {
+        total += count;
+        (MICROSECONDS.get(index).map(|&bound| bound as f64 / 1e6), total)
     };
-    (0..=MICROSECONDS.len()).map(bucket).collect()
+    read().buckets.into_iter().enumerate().map(bucket).collect()
 }
 
 pub(super) fn exposition() -> String {
@@ -55,6 +74,6 @@ pub(super) fn exposition() -> String {
         );
         total = count;
     }
-    let seconds = SHARES.lock().unwrap().iter().map(|share| share.microseconds.get()).sum::<i64>() as f64 / 1e6;
+    let seconds = read().microseconds as f64 / 1e6;
     text + &format!("{NAME}_sum {seconds}\n{NAME}_count {total}\n")
 }

@@ -1,5 +1,6 @@
 //! Counters and gauges. Each thread registers cells of its own, and a read sums those of one series.
 
+pub mod inherited;
 pub mod latency;
 
 use std::collections::BTreeMap;
@@ -32,6 +33,10 @@ impl Metric {
         Self { name, help }
     }
 
+    fn is_counter(self) -> bool {
+        self.name.ends_with("_total")
+    }
+
     pub fn tally(self) -> Tally {
         self.series(&[])
     }
@@ -62,22 +67,29 @@ impl Tally {
     }
 }
 
-/// Every metric's series and their values.
+/// Every metric's series and their values, with what the predecessor adds to them.
 pub fn read() -> Vec<(Metric, Vec<(Labels, i64)>)> {
-    let sum = |(labels, tallies): (&Labels, &Vec<Tally>)| (labels.clone(), tallies.iter().map(Tally::get).sum());
-    REGISTRY.lock().unwrap().iter().map(|(metric, series)| (*metric, series.iter().map(sum).collect())).collect()
+    let (registry, inherited) = (REGISTRY.lock().unwrap(), inherited::INHERITED.lock().unwrap());
+    let sum = |metric: Metric, (labels, tallies): (&Labels, &Vec<Tally>)| {
+        let before = inherited.as_ref().map_or(0, |figures| figures.value(&series_name(metric, labels)));
+        (labels.clone(), before + tallies.iter().map(Tally::get).sum::<i64>())
+    };
+    registry.iter().map(|(&metric, series)| (metric, series.iter().map(|each| sum(metric, each)).collect())).collect()
+}
+
+fn series_name(metric: Metric, labels: &Labels) -> String {
+    let labels: Vec<_> = labels.iter().map(|(label, value)| format!("{label}=\"{value}\"")).collect();
+    if labels.is_empty() { metric.name.into() } else { format!("{}{{{}}}", metric.name, labels.join(",")) }
 }
 
 /// Every series, in Prometheus's text format.
 pub fn exposition() -> String {
     let mut text = String::new();
-    for (Metric { name, help }, series) in read() {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+    for (metric @ Metric { name, help }, series) in read() {
+        let kind = if metric.is_counter() { "counter" } else { "gauge" };
         let _ = writeln!(text, "# HELP beacongate_{name} {help}\n# TYPE beacongate_{name} {kind}");
         for (labels, value) in series {
-            let labels: Vec<_> = labels.iter().map(|(label, value)| format!("{label}=\"{value}\"")).collect();
-            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
-            let _ = writeln!(text, "beacongate_{name}{labels} {value}");
+            let _ = writeln!(text, "beacongate_{} {value}", series_name(metric, &labels));
         }
     }
     text + &latency::exposition()

@@ -3,24 +3,27 @@
 //! A worker never waits for a viewer: what does not fit in a viewer's queue is skipped and counted. With no viewer
 //! it copies only a sample, so the cost per record is one comparison.
 
+pub mod handover;
+mod search;
+mod view;
+
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use memchr::memmem;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
+pub use view::{Unopened, View};
+
 use crate::units::KIB;
+use search::Search;
 
 /// Of each kind: how many are kept, and how many of them one worker adds in a second.
 const KEPT: usize = 100;
 const SAMPLED: usize = 50;
 const MAX_TEXT: usize = 32 * KIB;
-const QUEUE: usize = 512;
-const MAX_VIEWERS: usize = 8;
 
 #[derive(Clone, Copy, Deserialize, PartialEq, Serialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -31,7 +34,7 @@ pub enum Kind {
     Refused,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize)]
 pub struct Item {
     pub kind: Kind,
     /// Unix milliseconds.
@@ -40,10 +43,21 @@ pub struct Item {
     pub topic: String,
     pub text: String,
     pub is_cut: bool,
+    /// Random. With `time`, it tells an item that comes again from one that is alike.
+    #[serde(default)]
+    id: u32,
+}
+
+impl Item {
+    /// The `error` of a rejected record or a refusal.
+    fn reason(&self) -> Option<&str> {
+        let rest = &self.text[memmem::find(self.text.as_bytes(), br#""error":""#)? + 9..];
+        rest.split('"').next()
+    }
 }
 
 /// An empty part allows anything.
-#[derive(Default)]
+#[derive(Clone, Default, Deserialize, PartialEq, Serialize)]
 pub struct Filter {
     pub kinds: Vec<Kind>,
     pub topics: Vec<String>,
@@ -55,27 +69,47 @@ impl Filter {
         (self.kinds.is_empty() || self.kinds.contains(&kind))
             && (self.topics.is_empty() || self.topics.iter().any(|t| t == topic))
     }
-
-    /// A rejected record has its input in base64, and that is searched too.
-    fn finds(&self, kind: Kind, text: &[u8]) -> bool {
-        let holds = |text: &[u8]| memmem::find(text, self.text.as_bytes()).is_some();
-        let input = || {
-            let raw = &text[memmem::find(text, br#","raw":""#)? + 8..];
-            BASE64_STANDARD.decode(&raw[..memchr::memchr(b'"', raw).unwrap_or(raw.len() / 4 * 4)]).ok()
-        };
-        holds(text) || kind == Kind::Rejected && input().is_some_and(|input| holds(&input))
-    }
 }
 
 struct Viewer {
+    name: Option<String>,
     filter: Filter,
+    search: Search,
     queue: mpsc::Sender<Arc<Item>>,
     skipped: AtomicUsize,
+}
+
+impl Viewer {
+    fn wants(&self, item: &Item) -> bool {
+        self.filter.takes(item.kind, &item.topic) && self.search.finds(item.kind, item.text.as_bytes())
+    }
+
+    fn give(&self, item: Arc<Item>) {
+        if self.queue.try_send(item).is_err() {
+            self.skipped.fetch_add(1, Relaxed);
+        }
+    }
 }
 
 struct Hub {
     recent: [VecDeque<Arc<Item>>; 3],
     viewers: Vec<Arc<Viewer>>,
+}
+
+impl Hub {
+    /// The oldest item makes way, unless it is the last with its reason: a rare reason needs its example most.
+    fn keep(&mut self, item: Arc<Item>) {
+        let (kind, recent) = (item.kind, &mut self.recent[item.kind as usize]);
+        recent.push_back(item);
+        if recent.len() > KEPT {
+            let recurs = |&index: &usize| {
+                let reason = recent[index].reason();
+                recent.range(index + 1..).any(|later| later.reason() == reason)
+            };
+            let oldest = if kind == Kind::Accepted { None } else { (0..KEPT).find(recurs) };
+            recent.remove(oldest.unwrap_or(0));
+        }
+    }
 }
 
 static HUB: Mutex<Hub> = Mutex::new(Hub { recent: [const { VecDeque::new() }; 3], viewers: Vec::new() });
@@ -116,61 +150,26 @@ impl Tap {
             let text: &Vec<u8> = text.get_or_insert_with(|| pieces.concat());
             let make = || {
                 let shown = String::from_utf8_lossy(&text[..text.len().min(MAX_TEXT)]).into();
-                Arc::new(Item { kind, time, topic: topic.into(), text: shown, is_cut: text.len() > MAX_TEXT })
+                Arc::new(Item {
+                    kind,
+                    time,
+                    topic: topic.into(),
+                    text: shown,
+                    is_cut: text.len() > MAX_TEXT,
+                    id: rand::random(),
+                })
             };
             wants(text).then(|| Arc::clone(item.get_or_insert_with(make)))
         };
         for viewer in self.viewers.iter().filter(|viewer| viewer.filter.takes(kind, topic)) {
-            let is_skipped = viewer.queue.capacity() == 0
-                || share(&|text| viewer.filter.finds(kind, text))
-                    .is_some_and(|item| viewer.queue.try_send(item).is_err());
-            if is_skipped {
+            if viewer.queue.capacity() == 0 {
                 viewer.skipped.fetch_add(1, Relaxed);
+            } else if let Some(item) = share(&|text| viewer.search.finds(kind, text)) {
+                viewer.give(item);
             }
         }
         if is_sampled && let Some(item) = share(&|_| true) {
-            let recent = &mut HUB.lock().unwrap().recent[kind as usize];
-            recent.drain(..recent.len().saturating_sub(KEPT - 1));
-            recent.push_back(item);
+            HUB.lock().unwrap().keep(item);
         }
-    }
-}
-
-/// A viewer's end. Dropping it ends the copying.
-pub struct View {
-    viewer: Arc<Viewer>,
-    pub items: mpsc::Receiver<Arc<Item>>,
-}
-
-impl View {
-    /// Starts with up to `recent` of the kept items. `None` if there are too many viewers.
-    pub fn open(filter: Filter, recent: usize) -> Option<Self> {
-        let mut hub = HUB.lock().unwrap();
-        if hub.viewers.len() == MAX_VIEWERS {
-            return None;
-        }
-        let (queue, items) = mpsc::channel(QUEUE);
-        let is_wanted =
-            |item: &&Arc<Item>| filter.takes(item.kind, &item.topic) && filter.finds(item.kind, item.text.as_bytes());
-        let mut kept: Vec<_> = hub.recent.iter().flatten().filter(is_wanted).collect();
-        kept.sort_by_key(|item| item.time);
-        kept[kept.len().saturating_sub(recent)..].iter().for_each(|item| drop(queue.try_send(Arc::clone(item))));
-        let viewer = Arc::new(Viewer { filter, queue, skipped: AtomicUsize::new(0) });
-        hub.viewers.push(viewer.clone());
-        GENERATION.fetch_add(1, Relaxed);
-        Some(Self { viewer, items })
-    }
-
-    /// How many items found the queue full since the last call. Some may not have held the filter's text.
-    pub fn take_skipped(&self) -> usize {
-        self.viewer.skipped.swap(0, Relaxed)
-    }
-}
-
-impl Drop for View {
-    fn drop(&mut self) {
-        let mut hub = HUB.lock().unwrap();
-        hub.viewers.retain(|viewer| !Arc::ptr_eq(viewer, &self.viewer));
-        GENERATION.fetch_add(1, Relaxed);
     }
 }

@@ -89,6 +89,11 @@ async function main() {
       tab ??= await context.newPage();
       await tab.goto(url);
     },
+    async openAnother(url) {
+      tab = await context.newPage();
+      await tab.goto(url);
+    },
+    setWidth: (width) => tab.setViewportSize({ width, height: 720 }),
     async closeTab() {
       // As a user closes it, with every event of unloading.
       await Promise.all([tab.waitForEvent("close"), tab.close({ runBeforeUnload: true })]);

@@ -128,6 +128,22 @@ fn a_viewer_that_reads_nothing_costs_no_request_and_is_told_what_it_missed() {
 }
 
 #[test]
+fn a_named_viewer_goes_on_where_it_stopped_and_viewers_are_limited() {
+    let gateway = Gateway::start();
+    let poll = |query: &str| gateway.admin(&format!("/tail?once=true&{query}"));
+    assert_eq!(poll("viewer=a").text(), "{\"opened\":true}\n");
+    gateway.send(&Request::pixel("{}")).assert_gif();
+    assert_eq!(poll("viewer=a").json()["kind"], "accepted");
+    assert_eq!(poll("viewer=a").text(), "");
+    assert_eq!(poll("viewer=a&kind=refused").text(), "{\"opened\":true}\n");
+
+    assert_eq!(poll(&format!("text={}", "x".repeat(4097))).text(), "text: must be at most 4096 bytes\n");
+    (2..=16).for_each(|name| assert_eq!(poll(&format!("viewer={name}")).status, 200));
+    assert_eq!([poll("viewer=17").status, poll("viewer=16").status], [503, 200]);
+    wait_until("an abandoned view to close", || poll("viewer=17").status == 200);
+}
+
+#[test]
 fn systemd_hears_of_readiness_reloads_and_the_stop() {
     let folder = tempfile::TempDir::new().unwrap();
     let path = folder.path().join("notify");

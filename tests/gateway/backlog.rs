@@ -3,13 +3,13 @@
 use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Load, Outlet, Request, Traffic, wait_until};
+use crate::harness::{Config, Gateway, Load, Outlet, Request, Signal, Traffic, wait_until};
 
 fn figure(gateway: &Gateway, name: &str, sink: &str) -> u64 {
     gateway.metric(&format!("sink_{name}{{sink=\"{sink}\"}}"))
 }
 
-/// Waits for these figures, and checks that they add up with the events that this server took.
+/// Waits for these figures, and checks that they add up with the events that were taken.
 #[track_caller]
 fn assert_at_rest(gateway: &Gateway, sink: &str, adopted: u64, delivered: u64, backlog: u64) {
     let figures = || ["adopted_total", "delivered_total", "backlog_records"].map(|name| figure(gateway, name, sink));
@@ -46,8 +46,8 @@ fn every_record_is_either_delivered_or_in_the_backlog_through_an_outage_and_a_re
 
     gateway.reload();
     let second = send(&gateway);
-    assert_at_rest(&gateway, "behind", first, 0, first + second);
-    assert_at_rest(&gateway, "current", 0, second, 0);
+    assert_at_rest(&gateway, "behind", 0, 0, first + second);
+    assert_at_rest(&gateway, "current", 0, first + second, 0);
     let bytes = figure(&gateway, "backlog_bytes", "behind");
     assert!((1..600).contains(&figure(&gateway, "oldest_age_seconds", "behind")));
 
@@ -61,6 +61,55 @@ fn every_record_is_either_delivered_or_in_the_backlog_through_an_outage_and_a_re
 }
 
 #[test]
+fn the_backlog_and_the_counters_cover_both_servers_at_every_moment_of_a_reload() {
+    let outlet = Outlet::down();
+    let config = Config::new().journal("memory_limit = '2MiB'").without_record_file();
+    let mut gateway = config.sink("out", &outlet.sink()).start();
+    let mut total = Load::start(&gateway, Traffic::of(3500)).finish().acknowledged.len() as u64;
+    assert_at_rest(&gateway, "out", 0, 0, total);
+    for _ in 0..2 {
+        let requests = gateway.metric("request_duration_seconds_count");
+        let overlap = gateway.begin_overlap("[{},{},{}]");
+        assert_eq!([figure(&gateway, "backlog_records", "out"), gateway.metric("events_accepted_total")], [total; 2]);
+        assert_eq!(gateway.metric("request_duration_seconds_count"), requests);
+        wait_until("the old server's connection alone", || gateway.metric("connections") == 1);
+        gateway.send(&Request::pixel("{}")).assert_gif();
+        assert_at_rest(&gateway, "out", 0, 0, total + 1);
+
+        let streams = gateway.files("memory").iter().filter(|path| path.ends_with("out.cursor")).count() as u64;
+        overlap.finish(&gateway);
+        wait_until("the adoption", || {
+            let backlog = figure(&gateway, "backlog_records", "out");
+            assert!((total + 1..=total + 4).contains(&backlog), "{backlog} of {total}");
+            gateway.metric("journal_streams") >= streams
+        });
+        total += 4;
+        assert_at_rest(&gateway, "out", 0, 0, total);
+        gateway.assert_metric("request_duration_seconds_count", requests + 2);
+    }
+    outlet.set_up(true);
+    assert_at_rest(&gateway, "out", 0, total, 0);
+}
+
+#[test]
+fn no_counter_falls_in_reloads_under_load_and_a_crash_starts_them_anew() {
+    let mut gateway = Config::new().workers(2).start();
+    let (load, mut last) = (Load::start(&gateway, Traffic::steady()), 0);
+    for reloads in 1..=5 {
+        gateway.process.signal(Signal::HUP);
+        wait_until("the reload to end", || {
+            let accepted = gateway.metric("events_accepted_total");
+            assert!(accepted >= last, "{last}, and then {accepted}");
+            last = accepted;
+            gateway.process.log().matches("the old server has exited").count() == reloads
+        });
+    }
+    assert_at_rest(&gateway, "harness", 0, load.stop().acknowledged.len() as u64, 0);
+    gateway.kill_server();
+    assert_eq!(gateway.metric("events_accepted_total"), 0);
+}
+
+#[test]
 fn a_sink_that_is_stuck_in_a_write_counts_as_down_and_its_backlog_is_still_counted() {
     let folder = TempDir::new().unwrap();
     mkfifoat(CWD, folder.path().join("unread"), Mode::RUSR | Mode::WUSR).unwrap();
@@ -68,6 +117,8 @@ fn a_sink_that_is_stuck_in_a_write_counts_as_down_and_its_backlog_is_still_count
     wait_until("the sink to be up", || figure(&gateway, "up", "out") == 1);
     gateway.send(&Request::batch(format!(r#"{{"text":"{}"}}"#, "x".repeat(200_000)))).assert_gif();
     wait_until("the sink to be down", || figure(&gateway, "up", "out") == 0);
+    let status = gateway.admin("/status.json").json();
+    assert_eq!(status["sinks"]["out"]["down_reason"], "it reports no error, but has stalled");
     Load::start(&gateway, Traffic::of(500)).finish().assert_all_accepted();
     assert_at_rest(&gateway, "out", 0, 0, 501);
 }

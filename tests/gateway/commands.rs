@@ -7,7 +7,9 @@ use std::process::{Command, Stdio};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Config, Gateway, Process, Record, Request, Signal, beacongate, wait_until};
+use crate::harness::{
+    Config, Gateway, Load, Outlet, Process, Record, Request, Signal, Traffic, beacongate, event_id, wait_until,
+};
 
 fn command(gateway: &Gateway, words: &str) -> Command {
     let mut command = beacongate();
@@ -31,6 +33,38 @@ fn status_is_readable_or_json_and_says_when_nobody_answers() {
     gateway.stop();
     let output = command(&gateway, "status").output().unwrap();
     assert!(output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains("no gateway answers"));
+}
+
+#[test]
+fn status_says_why_a_sink_is_down() {
+    let outlet = Outlet::down();
+    let gateway = Config::new().sink("out", &outlet.sink()).start();
+    gateway.send(&Request::pixel("{}")).assert_gif();
+    wait_until("the cause", || {
+        let text = String::from_utf8(command(&gateway, "status").output().unwrap().stdout).unwrap();
+        text.lines().any(|line| line.starts_with("out is down: ") && line.contains("Not a directory"))
+    });
+}
+
+#[test]
+fn a_filtered_tail_gets_each_record_once_through_reloads_under_load() {
+    let mut gateway = Config::new().route("path = '/few'\ncontent = 'beacon'\ntopic = 'few'").start();
+    gateway.send(&Request::post("/few", r#"{"id":1000000}"#)).assert_gif();
+    let mut tail = command(&gateway, "tail --json --topic few").stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(tail.stdout.take().unwrap()).lines().map(Result::unwrap);
+    lines.next().unwrap();
+    let reader = std::thread::spawn(|| lines.collect::<Vec<_>>());
+    let few = Traffic { clients: 1, batch_size: 1, paths: &["/few"], ..Traffic::steady() };
+    let (noise, load) = (Load::start(&gateway, Traffic::steady()), Load::start(&gateway, few));
+    for _ in 0..3 {
+        load.wait_for_more(20);
+        gateway.reload();
+    }
+    let ledger = load.stop();
+    noise.stop();
+    gateway.stop();
+    tail.wait().unwrap();
+    assert_eq!(ledger.assert_delivered(reader.join().unwrap().iter().map(|line| event_id(line))), 0);
 }
 
 #[test]

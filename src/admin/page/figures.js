@@ -62,15 +62,22 @@ function showReasons(status, onReason) {
   find("#no-reasons").hidden = keys.length > 0;
 }
 
+function showCauses(sinks) {
+  const down = Object.keys(sinks).filter((name) => sinks[name].down_reason);
+  const causes = arrange(find("#causes"), down, () => element("li"));
+  causes.forEach((cause) => write(cause, `${cause.key} is down: ${sinks[cause.key].down_reason}`, "bad"));
+}
+
 export function showFigures(status, sample, onReason) {
   showTable(find("#sinks"), status.sinks, (sink, name) => [
-    sink.up ? ["up", "good"] : ["down", "bad"],
+    sink.down_reason ? ["down", "bad"] : ["up", "good"],
     figure(sample.delivered.get(name), rate),
-    figure(sink.backlog_records, count, sink.up ? "" : "bad"),
+    figure(sink.backlog_records, count, sink.down_reason ? "bad" : ""),
     figure(sink.backlog_bytes, bytes),
     figure(sink.oldest_age_seconds, age, sink.oldest_age_seconds >= 30 ? "warn" : ""),
     figure(sink.set_aside_total, count, "warn"),
   ]);
+  showCauses(status.sinks);
   const ago = (time) => (time ? `${age(status.time - time)} ago` : "not yet");
   showTable(find("#sources"), status.sources, (source, name) => [
     sample.limited.get(name) > 0 ? ["limited", "warn"] : ["ok", "good"],

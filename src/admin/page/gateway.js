@@ -1,47 +1,20 @@
-// Requests to the admin listener.
+// Requests to the admin listener. Each is short, since all the tabs of a browser share six connections to it.
 
-/** The stream has a line every 2 s, so one that is silent for this long is dead. */
-const SILENCE = 10_000;
+const TIMEOUT = 5000;
 
 class Refusal extends Error {}
 
 export const sleep = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
 
-/** Words for an error of `ask` or `follow`. */
+/** Words for an error of `ask`. */
 export const explain = (error) => (error instanceof Refusal ? error.message : "The gateway is unreachable");
 
-export async function ask(path, signal) {
+export async function ask(path) {
   // The page's own URL may hold the token, and fetch refuses a URL that does. The browser sends it all the same.
-  const response = await fetch(new URL(path, location.origin + location.pathname), { signal });
+  const url = new URL(path, location.origin + location.pathname);
+  const response = await fetch(url, { signal: AbortSignal.timeout(TIMEOUT) });
   if (response.ok) return response;
   const isOurs = response.headers.get("Content-Type")?.startsWith("text/plain");
   const reason = isOurs ? (await response.text()).slice(0, 120).replace(/\.?\s*$/, "") : response.statusText;
   throw new Refusal(`${response.status} ${reason}`);
-}
-
-/** Calls `onLines` when the stream opens and with each run of whole lines, until it ends or `control` aborts it. */
-export async function follow(path, control, onLines) {
-  let heard = performance.now();
-  const watchdog = setInterval(() => performance.now() - heard > SILENCE && control.abort(), 1000);
-  try {
-    const reader = (await ask(path, control.signal)).body.getReader();
-    const decoder = new TextDecoder();
-    let [rest, rested] = ["", heard];
-    onLines([]);
-    for (;;) {
-      const { done, value } = await reader.read();
-      if (done || control.signal.aborted) return;
-      const lines = (rest + decoder.decode(value, { stream: true })).split("\n");
-      rest = lines.pop();
-      onLines(lines.filter(Boolean));
-      heard = performance.now();
-      // In a flood every read is ready at once, which would leave no turn for input and painting.
-      if (heard - rested > 20 && !document.hidden) {
-        await sleep(0);
-        rested = performance.now();
-      }
-    }
-  } finally {
-    clearInterval(watchdog);
-  }
 }

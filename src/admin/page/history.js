@@ -16,12 +16,12 @@ function quantile(buckets, share) {
 }
 
 function measure(status, base) {
-  const seconds = status.uptime_seconds - base.uptime_seconds;
-  const rate = (read) => ((read(status) ?? 0) - (read(base) ?? 0)) / seconds;
+  const seconds = status.counted_seconds - base.counted_seconds;
+  const rate = (read) => Math.max(0, (read(status) ?? 0) - (read(base) ?? 0)) / seconds;
   const each = (group, read) => new Map(Object.keys(status[group]).map((name) => [name, read(name)]));
   const buckets = status.request_duration_seconds.map(([bound, count], index) => [
     bound,
-    count - (base.request_duration_seconds?.[index]?.[1] ?? 0),
+    count - (base.request_duration_seconds[index]?.[1] ?? 0),
   ]);
   return {
     accepted: rate((s) => s.events_accepted_total),
@@ -46,8 +46,8 @@ export class History {
   add(status) {
     const last = this.#readings.at(-1);
     const isRestart = Boolean(last) && (status.pid !== last.pid || status.uptime_seconds < last.uptime_seconds);
-    // A new server's counters started from zero.
-    if (isRestart) this.#readings = [{ uptime_seconds: 0 }];
+    // The counters go on through a reload, and start from zero after a crash or a stop.
+    if (isRestart && status.counted_since !== last.counted_since) this.#readings = [];
     const sample = { ...measure(status, this.#readings[0] ?? status), isRestart };
     this.#readings = [...this.#readings, status].slice(-WINDOW);
     return this.#keep(sample);

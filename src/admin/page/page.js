@@ -2,6 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { find, write } from "./dom.js";
+import { showEntrance } from "./empty.js";
 import { showFigures } from "./figures.js";
 import { age, clock, compact, count, latency, rate } from "./format.js";
 import { ask, explain, sleep } from "./gateway.js";
@@ -9,7 +10,6 @@ import { History } from "./history.js";
 import { showReason, startTail } from "./tail.js";
 
 const INTERVAL = 1000;
-const TIMEOUT = 5000;
 const SINK_COLOURS = 5;
 
 const history = new History();
@@ -27,13 +27,14 @@ function showReadiness(text, tone) {
 function show(status) {
   const sample = history.add(status);
   const sinks = Object.keys(status.sinks);
-  const down = sinks.filter((name) => !status.sinks[name].up);
+  const down = sinks.filter((name) => status.sinks[name].down_reason);
   if (!status.ready) showReadiness(`Not ready: ${status.not_ready_reason}`, "bad");
   else if (down.length) showReadiness(`Ready, but ${down.join(", ")} ${down.length > 1 ? "are" : "is"} down`, "warn");
   else showReadiness("Ready", "good");
   write(find("#server"), `${status.host} · ${status.version} · pid ${status.pid} · up ${age(status.uptime_seconds)}`);
   document.title = `${status.ready ? "" : "Not ready · "}${status.host} · beacongate`;
 
+  showEntrance(status);
   showFigures(status, sample, showReason);
   events.show(history.samples, [series("accepted"), series("rejected"), series("refused")]);
   latencies.show(history.samples, [series("p50", "hue-0"), series("p99", "hue-1")]);
@@ -52,7 +53,7 @@ function showFailure(error) {
 
 async function poll() {
   for (;;) {
-    const status = await ask("status.json", AbortSignal.timeout(TIMEOUT))
+    const status = await ask("status.json")
       .then((response) => response.json())
       .catch(showFailure);
     find("#figures").classList.toggle("stale", !status);

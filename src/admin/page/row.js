@@ -6,6 +6,7 @@ import { members, pretty, unquote } from "./json.js";
 import { layers } from "./raw.js";
 
 const MAX_CELL = 300;
+const NOTICE = 2000;
 
 const cell = (name, text) => element("span", name, text.slice(0, MAX_CELL));
 const panel = (title, ...content) => element("section", "", element("h3", "", title), ...content);
@@ -16,10 +17,34 @@ function gist(item, fields, field) {
   return [cell("", fields.get("event") ?? fields.get("params") ?? (fields.has("request_id") ? "no event" : item.text))];
 }
 
+/** A page that is served over plain HTTP, off loopback, has no `navigator.clipboard`. */
+async function copy(text) {
+  if (navigator.clipboard) return navigator.clipboard.writeText(text);
+  const fill = (event) => {
+    event.clipboardData.setData("text/plain", text);
+    event.preventDefault();
+  };
+  document.addEventListener("copy", fill);
+  const isCopied = document.execCommand("copy");
+  document.removeEventListener("copy", fill);
+  if (!isCopied) throw new Error("The browser refused to copy");
+}
+
+function copyButton(item) {
+  const label = item.is_cut ? "Copy the start" : "Copy";
+  const button = element("button", "copy", label);
+  button.addEventListener("click", async () => {
+    button.textContent = await copy(item.text).then(() => "Copied", () => "Could not copy");
+    setTimeout(() => (button.textContent = label), NOTICE);
+  });
+  return button;
+}
+
 async function open(row, item) {
   const fields = members(item.text);
   const title = (item.kind === "refused" ? "Request" : "Record") + (item.is_cut ? " · the start only" : "");
-  const body = element("div", "body", panel(title, fields.size ? pretty(item.text) : element("pre", "", item.text)));
+  const record = fields.size ? pretty(item.text) : element("pre", "", item.text);
+  const body = element("div", "body", panel(title, copyButton(item), record));
   row.append(body);
   if (item.kind !== "rejected" || !fields.has("raw")) return;
   const inputs = await layers(unquote(fields.get("raw")), item.is_cut);

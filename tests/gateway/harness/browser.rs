@@ -1,4 +1,4 @@
-//! A headless Chromium with a fresh profile and one tab, through tests/browser/driver.js.
+//! A headless Chromium with a fresh profile and one tab in use, through tests/browser/driver.js.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -70,6 +70,16 @@ impl Browser {
     #[track_caller]
     pub fn open(&mut self, url: &str) {
         self.call(json!(["open", url]))
+    }
+
+    /// Loads a page in a new tab, and leaves the last one running.
+    #[track_caller]
+    pub fn open_another(&mut self, url: &str) {
+        self.call(json!(["openAnother", url]))
+    }
+
+    pub fn set_width(&mut self, pixels: u32) {
+        self.call(json!(["setWidth", pixels]))
     }
 
     #[track_caller]
