@@ -42,7 +42,7 @@ fn status_says_why_a_sink_is_down() {
     gateway.send(&Request::pixel("{}")).assert_gif();
     wait_until("the cause", || {
         let text = String::from_utf8(command(&gateway, "status").output().unwrap().stdout).unwrap();
-        text.lines().any(|line| line.starts_with("out is down: ") && line.contains("Not a directory"))
+        text.lines().any(|line| line.starts_with("out is down: ") && line.contains("cannot write"))
     });
 }
 

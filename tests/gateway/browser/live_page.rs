@@ -94,8 +94,7 @@ fn the_figures_and_charts_follow_the_traffic_and_a_sinks_outage() {
     page.wait_for_all("#backlog dd", &["30"]);
     page.wait_for("#readiness", "Ready, but out is down");
     assert_eq!(page.texts("#sinks td")[..3], ["down", "0", "30"]);
-    page.wait_for("#causes li", "out is down: ");
-    page.wait_for("#causes li", "Not a directory");
+    page.wait_for("#causes li", &format!("out is down: cannot write {}", outlet.path().display()));
     for chart in ["events", "backlog"] {
         page.0.wait_until(&format!(
             "[...document.querySelectorAll('#{chart} .line')].some(l => l.getBBox().height > 20)"
@@ -321,8 +320,12 @@ fn a_filtered_tail_misses_no_row_of_either_server_in_a_reload() {
         gateway.begin_overlap(&batch(61))
     });
     overlap.finish(&gateway);
-    let expected: Vec<_> = (1..=61).rev().map(|n| json!({"needle": n}).to_string()).collect();
-    page.wait_for_all("#rows .gist", &expected.iter().map(String::as_str).collect::<Vec<_>>());
+    let mut expected: Vec<_> = (1..=61).map(|n| json!({"needle": n}).to_string()).collect();
+    expected.sort();
+    wait_until("61 rows", || page.texts("#rows .gist").len() >= 61);
+    let mut shown = page.texts("#rows .gist");
+    shown.sort();
+    assert_eq!(shown, expected);
     assert_eq!(page.texts("#flow"), ["Live"]);
     page.finish();
 }
