@@ -33,7 +33,11 @@ impl Compression {
                 let mut encoder = GzEncoder::new(Vec::new(), flate2::Compression::new(2));
                 encoder.write_all(lines).and_then(|()| encoder.finish())
             }
-            Self::Zstd => zstd::bulk::compress(lines, 1),
+            Self::Zstd => zstd::bulk::Compressor::new(1).and_then(|mut compressor| {
+                // Without it, a frame that a power cut has partly zeroed could pass for whole.
+                compressor.include_checksum(true)?;
+                compressor.compress(lines)
+            }),
         };
         let mut compressed = compressed.expect("a Vec takes any write");
         compressed.shrink_to_fit();

@@ -144,7 +144,7 @@ fn when_memory_dir_is_deleted_its_records_are_saved_and_the_gateway_serves_and_r
     // Some of the records are adopted ones.
     load.wait_for_more(1000);
     gateway.reload();
-    wait_until("the adoption", || gateway.metric("sink_adopted_total{sink=\"out\"}") >= 1000);
+    wait_until("the adoption", || gateway.metric("journal_streams") >= 4);
     load.wait_for_more(1000);
     wait_until("the folder to be deleted", || fs::remove_dir_all(gateway.path("memory")).is_ok());
     wait_until("a new server", || gateway.logged("restarted") > 0);

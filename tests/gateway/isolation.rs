@@ -182,7 +182,7 @@ fn the_streams_of_31_reloads_of_32_workers_are_delivered_with_1024_descriptors()
             gateway.reload();
         }
     }
-    gateway.assert_metric("sink_adopted_total{sink=\"out\"}", 31 * 32);
+    gateway.assert_metric("journal_streams", 32 * 32);
     assert!(fs::read_dir(format!("/proc/{}/fd", gateway.server().as_raw_pid())).unwrap().count() < 400);
     outlet.set_up(true);
     let mut ids: Vec<_> = outlet.tail.next_lines(1024).iter().map(|line| event_id(line)).collect();

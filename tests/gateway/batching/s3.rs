@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use super::{calm_run, config, drill};
 use crate::harness::{
-    CREDENTIALS, Config, Gateway, Load, Minio, Record, Request, Traffic, Webhook, event_id, wait_until,
+    CONFIG_FILE, CREDENTIALS, Config, Gateway, Load, Minio, Record, Request, Traffic, Webhook, beacongate, event_id,
+    wait_until,
 };
 
 fn is_up(gateway: &Gateway) -> bool {
@@ -169,5 +170,26 @@ fn a_setting_that_cannot_work_is_named() {
     ] {
         let message = Config::new().sink("lake", &format!("type = 's3'\n{keys}")).complaint();
         assert!(message.contains(expected), "{keys}: {message}");
+    }
+}
+
+#[test]
+#[ignore = "needs MinIO and curl"]
+fn drain_fails_while_the_store_is_down_and_then_does_not_wait_for_max_age() {
+    let (mut minio, hook) = (Minio::start(), Webhook::start());
+    let mut gateway = minio.sink(config().sink("hook", &hook.sink("max_age = '1h'")), "max_age = '1h'").start();
+    let ledger = Load::start(&gateway, Traffic::of(3000)).finish();
+    gateway.kill();
+    let drain = |timeout: &str| {
+        let mut command = beacongate();
+        command.args(["drain", "--timeout", timeout, "--config"]).arg(gateway.path(CONFIG_FILE)).envs(CREDENTIALS);
+        command.output().unwrap().status.code()
+    };
+    minio.kill();
+    assert_eq!(drain("1s"), Some(1));
+    minio.restart();
+    assert_eq!(drain("50s"), Some(0));
+    for lines in [minio.lines(""), hook.lines()] {
+        assert_eq!(ledger.assert_delivered(lines.iter().map(|line| event_id(line))), 0);
     }
 }
