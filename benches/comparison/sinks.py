@@ -28,7 +28,8 @@ FarEnd = tuple[str, Callable[[], int]]
 
 
 def count_lines(compressed: bytes, name: str) -> int:
-    program = "zstdcat" if name.endswith(".zst") else "zcat"
+    # zstdcat would pass plain text through.
+    program = "zstd -d" if name.endswith(".zst") else "gzip -d"
     return int(processes.output(["sh", "-c", f"{program} | wc -l"], 120, compressed))
 
 

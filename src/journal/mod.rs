@@ -51,7 +51,7 @@ pub use format::{Entry, entry_size};
 pub use health::Health;
 pub use maintenance::Shutdown;
 pub use owed::folders_with_backlog;
-pub use owed::{Backlog, has_server};
+pub use owed::{Owed, has_server};
 pub use reader::Progress;
 pub use subscription::{Subscription, covers};
 pub use waiting::Waiting;

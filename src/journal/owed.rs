@@ -24,7 +24,7 @@ enum Rest {
 
 /// All that is undelivered in one journal.
 #[derive(Default)]
-pub struct Backlog {
+pub struct Owed {
     /// The size of the entries that some sink has not passed.
     pub bytes: u64,
     /// The sinks that are behind.
@@ -33,7 +33,7 @@ pub struct Backlog {
     pub later_streams: Vec<String>,
 }
 
-impl Backlog {
+impl Owed {
     /// `journal` is its folders. Each of `sinks` is owed the whole of a stream in which it has no cursor yet.
     pub fn measure(journal: &[PathBuf], sinks: &[String]) -> anyhow::Result<Self> {
         let streams = list_all(journal.iter().cloned())?.into_iter().map(|(name, _)| name);

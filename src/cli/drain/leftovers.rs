@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use super::progress;
-use crate::journal::{self, Backlog};
+use crate::journal::{self, Owed};
 use crate::master::control::JournalDirs;
 use crate::master::{journal_of_another_user, stranded_journals};
 
 /// The error has a line for each thing that is left, with what to do about it.
 pub fn ensure_none(home: &JournalDirs, sinks: &[String]) -> anyhow::Result<()> {
     let (spill_dir, mut left) = (&home.folders[1], Vec::new());
-    let backlog = Backlog::measure(&home.folders, sinks)?;
+    let backlog = Owed::measure(&home.folders, sinks)?;
     if backlog.bytes > 0 {
         left.push(format!("{}: mend what the log names, and run drain again", progress::describe(&backlog)));
     }

@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use serde::de::{IntoDeserializer, value};
 
 use crate::config::{Config, Source};
-use crate::journal::{self, Backlog, Journal, Shutdown};
+use crate::journal::{self, Journal, Owed, Shutdown};
 use crate::master::control::JournalDirs;
 use crate::master::{self, Signal, Signals};
 use crate::os::Credentials;
@@ -103,9 +103,9 @@ impl Drain<'_> {
             ensure!(!self.journal.is_deleted(), "journal.memory_dir has been deleted; run drain again");
 
             let looked = Instant::now();
-            let backlog = Backlog::measure(self.folders, self.sinks)?;
+            let backlog = Owed::measure(self.folders, self.sinks)?;
             // One look can miss records as they move to disk, or to a waiting stream.
-            if backlog.bytes == 0 && Backlog::measure(self.folders, self.sinks)?.bytes == 0 {
+            if backlog.bytes == 0 && Owed::measure(self.folders, self.sinks)?.bytes == 0 {
                 return Ok(());
             }
             progress.show(&backlog);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use bytesize::ByteSize;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-use crate::journal::Backlog;
+use crate::journal::Owed;
 
 const LINE_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -21,7 +21,7 @@ impl Progress {
         Ok(Self { bar, next_line: Instant::now() })
     }
 
-    pub fn show(&mut self, backlog: &Backlog) {
+    pub fn show(&mut self, backlog: &Owed) {
         if !self.bar.is_hidden() {
             // Records that move to a waiting stream count twice for a moment.
             let most = self.bar.length().unwrap_or(0).max(backlog.bytes);
@@ -35,7 +35,7 @@ impl Progress {
     }
 }
 
-pub fn describe(backlog: &Backlog) -> String {
+pub fn describe(backlog: &Owed) -> String {
     let sinks: Vec<_> = backlog.sinks.iter().map(|sink| format!("sink {sink}")).collect();
     let whom = if sinks.is_empty() { "the sinks".into() } else { sinks.join(", ") };
     format!("{} of records wait for {whom}", ByteSize(backlog.bytes))
