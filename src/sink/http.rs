@@ -11,6 +11,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::header::{self, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Method, Request, Response, Uri};
+use memchr::memmem;
 use percent_encoding::percent_decode_str;
 use rustls::ClientConfig;
 use serde::Deserialize;
@@ -26,6 +27,7 @@ use crate::units::{self, Invalid, KIB, MIB};
 
 /// How much of an answer is logged.
 const SHOWN: usize = 200;
+const LEAST_SECRET: usize = 4;
 
 #[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
@@ -58,7 +60,7 @@ pub struct Endpoint {
 impl Settings {
     pub fn resolve(self, folder: &Path) -> Result<Arc<Endpoint>, Invalid> {
         let (url, credentials) = split_url(&self.url).ok_or_else(|| {
-            Invalid::new("url", r#"expected a URL such as "https://example.com/in", with any space as %20"#)
+            Invalid::new("url", r#"expected a URL such as "https://example.com/in", with any space as %20, and a `/` in a password as %2F"#)
         })?;
         Invalid::unless((KIB..=64 * MIB).contains(&self.max_size), "max_size", "must be from 1KiB to 64MiB")?;
         Invalid::unless(!self.timeout.is_zero(), "timeout", "must be more than zero")?;
@@ -88,7 +90,7 @@ impl Settings {
 
 /// The URL without its user and password, and those as a header.
 fn split_url(text: &str) -> Option<(Uri, Option<HeaderValue>)> {
-    let url = text.trim().parse::<Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")))?;
+    let url = client::parse_url(text.trim())?;
     let Some((credentials, host)) = url.authority()?.as_str().rsplit_once('@') else { return Some((url, None)) };
     let (user, password) = credentials.split_once(':').unwrap_or((credentials, ""));
     let pair: Vec<u8> = percent_decode_str(user).chain(*b":").chain(percent_decode_str(password)).collect();
@@ -146,7 +148,7 @@ impl Batch for Lines {
 }
 
 impl Lines {
-    /// Runs of lines within `max_size`, the first last. A batch is filled in whole parts of the journal, so it may be longer.
+    /// Runs of lines within `max_size`, the first last. A batch's last record may take it past that.
     fn stretches(&self, starts: &[usize]) -> Vec<Range<usize>> {
         let (mut stretches, mut start) = (Vec::new(), 0);
         while start + 1 < starts.len() {
@@ -170,14 +172,19 @@ impl Lines {
             let mut request = Request::new(Full::new(body.clone()));
             (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
                 (Method::POST, url.clone(), headers.clone());
-            let exchange = async { anyhow::Ok(client::read_short(self.client.request(request).await?).await) };
-            let (cause, asked) = match tokio::time::timeout(settings.timeout, exchange).await {
-                Ok(Ok(answer)) if answer.status().is_success() => return Ok(()),
-                Ok(Ok(answer)) if is_about_content(&answer) => {
-                    return Err(format!("{origin} {}", describe(&answer)));
-                }
-                Ok(Ok(answer)) => (describe(&answer), retry_after(&answer)),
-                Ok(Err(error)) => (format!("cannot be reached: {}", client::root_cause(&*error)), None),
+            let (cause, asked) = match tokio::time::timeout(settings.timeout, self.client.request(request)).await {
+                Ok(Ok(answer)) => match client::read_short(answer).await {
+                    answer if answer.status().is_success() => return Ok(()),
+                    answer if is_about_content(&answer) => {
+                        return Err(format!(
+                            "{origin} answers {}: {}",
+                            answer.status(),
+                            self.endpoint.quote(answer.body())
+                        ));
+                    }
+                    answer => (format!("answers {}", answer.status()), retry_after(&answer)),
+                },
+                Ok(Err(error)) => (format!("cannot be reached: {}", client::root_cause(&error)), None),
                 Err(_) => ("has not answered within timeout".into(), None),
             };
             retries.wait(format!("{origin} {cause}"), asked).await;
@@ -193,14 +200,21 @@ fn is_about_content(answer: &Response<Bytes>) -> bool {
     matches!(answer.status().as_u16(), 400 | 409 | 413 | 422) || answer.status() == 500 && is_parse_error()
 }
 
-/// An answer about the URL or the credentials may quote them, so its text is left out.
-fn describe(answer: &Response<Bytes>) -> String {
-    let (status, body) = (answer.status(), answer.body().trim_ascii());
-    match status.as_u16() {
-        400 | 409 | 413 | 422 | 500.. if !body.is_empty() => {
-            format!("answers {status}: {}", printable(&body[..body.len().min(SHOWN)]))
+impl Endpoint {
+    /// The start of an answer's text, unless it repeats a part of the request that may be a secret.
+    fn quote(&self, body: &[u8]) -> String {
+        let target = self.url.path_and_query().map_or("", |target| target.as_str());
+        let values = self.headers.values().filter_map(|value| value.to_str().ok());
+        let mut words = values.chain([target]).flat_map(|text| text.split(['/', '?', '&', '=', ' ']));
+        let is_repeated = |word: &str| {
+            [word, &percent_decode_str(word).decode_utf8_lossy()]
+                .iter()
+                .any(|word| memmem::find(body, word.as_bytes()).is_some())
+        };
+        if words.any(|word| word.len() >= LEAST_SECRET && is_repeated(word)) {
+            return "its text quotes the request".into();
         }
-        _ => format!("answers {status}"),
+        printable(body[..body.len().min(SHOWN)].trim_ascii())
     }
 }
 

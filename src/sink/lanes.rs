@@ -137,9 +137,12 @@ impl Lane {
         let subscription = is_waiting.then(|| self.cursor.subscription().clone());
         let is_owed =
             |entry: Entry| subscription.as_ref().is_none_or(|own| own.takes(entry.topic) || is_part(entry.payload));
+        // Any other sink confirms record by record, so it may be given a whole part of the journal.
+        let (gathers, mut has_filled_batch) = (sink.gathering().is_some(), false);
         let read = self.cursor.read(|entry| {
+            has_filled_batch = gathers && !sink.wants_more();
             match sink.failure_for(entry) {
-                _ if is_probe => return false,
+                _ if is_probe || has_filled_batch => return false,
                 _ if !is_owed(entry) => {}
                 None => settings.send(sink, entry, &mut diversion.returns),
                 Some(failure) if !is_waiting && has_room => diversion.returns.defer(failure, entry),
@@ -154,7 +157,7 @@ impl Lane {
         });
         self.state = match &read {
             _ if is_probe => State::Blocked { until: now + REST },
-            Ok(Progress::Declined) => State::Blocked { until: now + REST },
+            Ok(Progress::Declined) if !has_filled_batch => State::Blocked { until: now + REST },
             Ok(Progress::CaughtUp) if self.cursor.is_adopted() => State::Exhausted,
             Ok(_) => State::Flowing,
             Err(error) => {
@@ -180,6 +183,6 @@ impl Lane {
             }
             _ => self.unconfirmed.push_back(stretch),
         }
-        !is_probe && matches!(read, Ok(Progress::More))
+        !is_probe && (has_filled_batch || matches!(read, Ok(Progress::More)))
     }
 }

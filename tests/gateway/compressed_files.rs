@@ -210,3 +210,16 @@ fn more_files_than_stay_open_are_all_whole() {
         assert_eq!(ids("zcat", &gateway.path(&format!("out/t{topic}.gz"))), [1, 2]);
     }
 }
+
+#[test]
+fn a_stream_that_another_program_has_left_unfinished_is_not_cut() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let mut stream = crate::harness::gzip("a line\n".repeat(10_000));
+    stream.truncate(stream.len() - 10);
+    std::fs::write(folder.path().join("a.gz"), &stream).unwrap();
+    let mut gateway = Config::new().sink("out", &sink("a.gz")).start_in(folder);
+    send(&gateway, 1);
+    gateway.stop();
+    assert_eq!(std::fs::read(gateway.path("a.gz")).unwrap(), stream);
+    assert_eq!(ids("zcat", &gateway.path("a~1.gz")), [1]);
+}

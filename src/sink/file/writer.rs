@@ -1,5 +1,6 @@
 //! Appends to the file of one name. If that is finished, or is in another format, it goes on to `NAME~1`, and so on.
 
+use std::borrow::Cow;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
@@ -149,12 +150,15 @@ fn append_locked(
     }
     let whole = if is_checked { Some(length) } else { format.whole_length(file, length)? };
     let Some(whole) = whole else { return Ok(Outcome::OtherFormat) };
+    // Our files start with an empty member, so a long first one that is torn is another program's, and its only copy.
+    let empty = if whole == 0 { settings.compression.compress(&[]) } else { Vec::new() };
+    if whole == 0 && length > empty.len() as u64 && members::is_compressed(file) {
+        return Ok(Outcome::OtherFormat);
+    }
     if whole < length {
         file.set_len(whole)?;
     }
-    // `zcat` takes an empty file for a torn one.
-    let empty = (whole == 0 && bytes.is_empty()).then(|| settings.compression.compress(&[]));
-    let member = empty.as_deref().unwrap_or(bytes);
+    let member = &if whole == 0 { Cow::from([&empty, bytes].concat()) } else { Cow::from(bytes) };
     members::append(file, whole, member)?;
     *checked = Some((inode, whole + member.len() as u64));
     Ok(Outcome::Written)

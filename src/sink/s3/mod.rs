@@ -79,7 +79,8 @@ impl Bucket {
         let folder = self.folder.replace("{date}", &date).replace("{hour}", &hour).replace("{topic}", topic);
         let id = uuid::Builder::from_unix_timestamp_millis(Timestamp::now().as_millisecond() as u64, &rand::random());
         let (id, extension) = (id.into_uuid().simple(), self.settings.compression.extension());
-        object_store::path::Path::parse(format!("{folder}{topic}-{date}T{hour}-{id}.jsonl{extension}"))
+        // MinIO takes no name longer than a file's.
+        object_store::path::Path::parse(format!("{folder}{topic:.128}-{date}T{hour}-{id}.jsonl{extension}"))
     }
 }
 

@@ -3,7 +3,7 @@
 //! They all close together, because no cursor can pass a record before the objects of all earlier ones are stored.
 //! Lines are compressed in stretches, each of which stands alone, so an open object has no compressor's memory.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::mem;
 use std::sync::Arc;
 
@@ -32,6 +32,7 @@ const UPLOADS_AT_ONCE: usize = 16;
 #[derive(Default)]
 struct Object {
     hour: i64,
+    records: usize,
     plain: Vec<u8>,
     compressed: Vec<Bytes>,
     /// Its records, if its topic was refused already. They have been sent to see whether it still is.
@@ -54,6 +55,7 @@ struct Upload {
     topic: String,
     key: Path,
     payload: PutPayload,
+    records: usize,
     probes: Entries,
 }
 
@@ -75,11 +77,12 @@ impl Objects {
         self.compress(1);
         let objects =
             self.by_topic.into_iter().flat_map(|(topic, all)| all.into_iter().map(move |each| (topic.clone(), each)));
-        let upload = |(topic, Object { hour, compressed, probes, .. }): (String, _)| {
+        let upload = |(topic, Object { hour, records, compressed, probes, .. }): (String, _)| {
             Ok(Upload {
                 key: self.bucket.key(&topic, hour * HOUR)?,
                 topic,
                 payload: compressed.into_iter().collect(),
+                records,
                 probes,
             })
         };
@@ -104,6 +107,7 @@ impl Batch for Objects {
         push_line(&mut object.plain, entry);
         self.plain += object.plain.len();
         self.records += self.plain - before;
+        object.records += 1;
         if is_probe {
             object.probes.push(entry);
         }
@@ -127,6 +131,8 @@ impl Batch for Objects {
     async fn deliver(self, retries: &mut Retries) -> anyhow::Result<Returns> {
         let (bucket, client) = (self.bucket.clone(), self.client.clone());
         let (mut waiting, mut returns, mut newly_refused) = (self.into_uploads()?, Returns::default(), None);
+        // A topic may have two objects, and be refused only one.
+        let mut denied = HashSet::new();
         while !waiting.is_empty() {
             let put = async |upload: Upload| (client.put(&upload.key, upload.payload.clone()).await, upload);
             let mut puts = stream::iter(mem::take(&mut waiting)).map(put).buffer_unordered(UPLOADS_AT_ONCE);
@@ -134,6 +140,7 @@ impl Batch for Objects {
             while let Some((outcome, upload)) = puts.next().await {
                 let mut refused = bucket.refused.lock().unwrap();
                 match outcome {
+                    Ok(_) if denied.contains(&upload.topic) => {}
                     Ok(_) => drop(refused.remove(&upload.topic)),
                     // A policy may allow some folders and not others, and one topic must not hold up the rest.
                     Err(error @ Error::PermissionDenied { .. })
@@ -141,7 +148,9 @@ impl Batch for Objects {
                     {
                         let failure = bucket.failure(&upload.topic, store::describe(&error));
                         upload.probes.iter().for_each(|entry| returns.defer(&failure, entry));
-                        if refused.insert(upload.topic, failure.cause.clone()).is_none() || upload.probes.is_empty() {
+                        refused.insert(upload.topic.clone(), failure.cause.clone());
+                        denied.insert(upload.topic);
+                        if upload.probes.len() < upload.records {
                             newly_refused = Some(failure);
                         }
                     }

@@ -36,10 +36,12 @@ impl Store {
     ) -> Result<Self, Invalid> {
         let mut builder = AmazonS3Builder::from_env().with_bucket_name(bucket).with_allow_http(true);
         if let Some(endpoint) = endpoint {
-            let is_url =
-                |url: hyper::Uri| matches!(url.scheme_str(), Some("http" | "https")) && !endpoint.contains(['@', '?']);
             let message = r#"expected a URL such as "http://127.0.0.1:9000", with no user or query"#;
-            Invalid::unless(endpoint.parse().is_ok_and(is_url), "endpoint", message)?;
+            Invalid::unless(
+                client::parse_url(endpoint).is_some() && !endpoint.contains(['@', '?']),
+                "endpoint",
+                message,
+            )?;
             builder = builder.with_config(AmazonS3ConfigKey::S3Endpoint, endpoint);
         }
         if let Some(region) = region {

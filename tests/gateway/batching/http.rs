@@ -109,6 +109,8 @@ fn over_tls_records_go_only_to_a_server_that_is_trusted() {
 fn a_setting_that_cannot_work_is_named() {
     for (keys, expected) in [
         ("", "sink.hook.url"),
+        ("url = 'http://localhost:81234'", "sink.hook.url"),
+        ("url = 'http://me:pa/ss@localhost'", "%2F"),
         ("url = 'http://localhost/?query=INSERT INTO a'", "any space as %20"),
         ("url = 'http://localhost'\nheaders.Content-Length = '1'", "the gateway's to set"),
         ("url = 'https://localhost'\nca_file = 'none.pem'", "none.pem"),
@@ -116,4 +118,38 @@ fn a_setting_that_cannot_work_is_named() {
         let message = Config::new().sink("hook", &format!("type = 'http'\n{keys}")).complaint();
         assert!(message.contains(expected), "{keys}: {message}");
     }
+}
+
+#[test]
+fn a_stop_in_the_middle_of_a_backlog_of_small_requests_doubles_none() {
+    let hook = Webhook::start();
+    hook.answer(|_| {
+        std::thread::sleep(Duration::from_millis(100));
+        Some("200 OK".into())
+    });
+    let mut gateway = config().server("drain_timeout = '1s'").sink("hook", &hook.sink("max_size = '1KiB'")).start();
+    let ledger = Load::start(&gateway, Traffic::of(500)).finish();
+    gateway.stop();
+    hook.set_up(true);
+    gateway.restart();
+    assert_eq!(ledger.wait_for_all(|| hook.lines()), 0);
+}
+
+#[test]
+fn an_answer_that_quotes_the_request_is_not_logged_and_a_2xx_needs_no_whole_body() {
+    let answers = [
+        "502 A\r\nContent-Length: 7\r\nConnection: close\r\n\r\n/hidden",
+        "400 B\r\nContent-Length: 7\r\nConnection: close\r\n\r\n/hidden",
+        "200 C\r\nContent-Length: 999\r\n\r\n",
+    ];
+    let (hook, mut answers) = (Webhook::start(), answers.into_iter());
+    hook.answer(move |_| answers.next().map(String::from));
+    let gateway = Config::new().sink("hook", &hook.sink("max_age = '0s'").replace("/in", "/hidden")).start();
+    gateway.send(&Request::pixel("{}")).assert_gif();
+    gateway.wait_for_log("its text quotes the request");
+    gateway.send(&Request::pixel("{}")).assert_gif();
+    wait_until("the backlog to be confirmed", || {
+        hook.received.lock().unwrap().lines.len() == 1 && gateway.metric("sink_delivered_total{sink=\"hook\"}") == 2
+    });
+    assert_eq!(gateway.logged("hidden"), 0);
 }

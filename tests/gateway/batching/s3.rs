@@ -193,3 +193,13 @@ fn drain_fails_while_the_store_is_down_and_then_does_not_wait_for_max_age() {
         assert_eq!(ledger.assert_delivered(lines.iter().map(|line| event_id(line))), 0);
     }
 }
+
+#[test]
+#[ignore = "needs MinIO and curl"]
+fn the_longest_topic_has_objects_too() {
+    let minio = Minio::start();
+    let mut gateway = minio.sink(Config::new().without_record_file().topic(&"t".repeat(240)), "").start();
+    gateway.send(&Request::pixel("{}")).assert_gif();
+    gateway.stop();
+    assert_eq!(minio.lines("").len(), 1);
+}
