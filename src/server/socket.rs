@@ -85,10 +85,14 @@ impl Socket {
         let Self { watch, stream, unread, .. } = self;
         let buffers = &watch.link.account.buffers;
         watch.has_paused_request.set(false);
-        if !buffers.must_pause(Rank::Read) || !unread.is_empty() {
+        // A few bytes of HTTP/2 that came with its preface can open a hundred streams, so they wait like any others.
+        if !buffers.must_pause(Rank::Read) || !unread.is_empty() && !watch.is_multiplexed.get() {
             return Poll::Ready(());
         }
-        let input = SockRef::from(&*stream.tcp()).peek(&mut [MaybeUninit::uninit(); SMALL_INPUT]);
+        let input = match unread.len() {
+            0 => SockRef::from(&*stream.tcp()).peek(&mut [MaybeUninit::uninit(); SMALL_INPUT]),
+            length => Ok(length),
+        };
         if !input.is_ok_and(|length| length < SMALL_INPUT) {
             return buffers.pause(Rank::Read, context);
         }
