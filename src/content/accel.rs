@@ -8,6 +8,7 @@ use super::{Answer, Rest};
 use crate::request::{Refusal, Reply, Request, normalise_path};
 use crate::units::MIB;
 
+const REDIRECT: HeaderName = HeaderName::from_static("x-accel-redirect");
 /// The headers of the app's that nginx keeps across the redirect.
 const KEPT: [HeaderName; 6] = [
     header::CONTENT_TYPE,
@@ -32,7 +33,7 @@ pub fn obey(
     {
         reply.headers.insert(header::CONTENT_TYPE, own);
     }
-    let Some(target) = reply.headers.remove("x-accel-redirect").filter(|target| !target.is_empty()) else {
+    let Some(target) = reply.headers.remove(REDIRECT).filter(|target| !target.is_empty()) else {
         while let Some(name) = reply.headers.keys().find(|name| name.as_str().starts_with("x-accel-")).cloned() {
             reply.headers.remove(name);
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use hyper::header::{self, HeaderName, HeaderValue};
-use hyper::{HeaderMap, StatusCode, Uri};
+use hyper::{StatusCode, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::Deserialize;
 use smart_default::SmartDefault;
@@ -110,14 +110,21 @@ impl Proxy {
             values.assign(b"upstream_response_time", Some(format!("{:.3}", started.elapsed().as_secs_f64()).into()));
         }
         let (head, mut call) = answer?;
-        let earlier = if reply.headers.is_empty() { HeaderMap::new() } else { reply.headers.clone() };
-        reply.status = head.status();
-        for (name, value) in head.headers().iter().filter(|(name, _)| !proxy::is_hop_by_hop(name)) {
-            let own = (name == header::LOCATION).then(|| self.own_location(upstream, value)).flatten();
-            reply.headers.append(name, own.unwrap_or_else(|| value.clone()));
+        let (head, ()) = head.into_parts();
+        let (mut headers, earlier) = (head.headers, std::mem::take(&mut reply.headers));
+        if headers.contains_key(header::TRANSFER_ENCODING) {
+            headers.remove(header::CONTENT_LENGTH);
         }
-        if head.headers().contains_key(header::TRANSFER_ENCODING) {
-            reply.headers.remove(header::CONTENT_LENGTH);
+        proxy::remove_headers(&mut headers, proxy::is_hop_by_hop);
+        if let Some(own) = headers.get(header::LOCATION).and_then(|location| self.own_location(upstream, location)) {
+            headers.insert(header::LOCATION, own);
+        }
+        reply.status = head.status;
+        if earlier.is_empty() {
+            reply.headers = headers;
+        } else {
+            reply.headers = earlier.clone();
+            headers.iter().for_each(|(name, value)| _ = reply.headers.append(name, value.clone()));
         }
         if reply.status == StatusCode::SWITCHING_PROTOCOLS {
             let tunnel = proxy::wants_websocket(request).then_some(call).ok_or(Refusal::UpstreamFailed)?.into_tunnel();
@@ -154,8 +161,10 @@ impl Proxy {
     /// A path that nothing has changed goes on as it was spelled, unless an upstream could read it as another route's.
     fn target(&self, upstream: &Upstream, request: &Request) -> Result<Uri, Refusal> {
         let (sent, query) = (&request.head.uri, request.query());
-        let is_as_sent =
-            || !climbs(sent.path()) && normalise_path(sent.path().as_bytes()).as_ref() == Some(&request.path);
+        let is_plain = sent.path().as_bytes() == request.path && !request.path.contains(&b'%');
+        let is_as_sent = || {
+            is_plain || !climbs(sent.path()) && normalise_path(sent.path().as_bytes()).as_ref() == Some(&request.path)
+        };
         let path = match (&upstream.path, request.path.strip_prefix(&self.matched[..])) {
             // With the prefix `/api`, `/api../a` names nothing.
             (Some(own), Some(rest)) => Some(format!("{own}{}", percent_encode(rest, NOT_IN_PATH)))

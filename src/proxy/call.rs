@@ -105,6 +105,16 @@ impl Call {
     ) -> Result<(Response<()>, Self), Failure> {
         let upload = if let Outgoing::Stream(stream) = request.body() { Some(stream.flow.clone()) } else { None };
         let mut response = pin!(connection.sender.send_request(request));
+        // As with replies, a worker prepares all its ready requests and then writes them all, which suits the CPU's caches.
+        let mut has_yielded = false;
+        poll_fn(|context| {
+            if std::mem::replace(&mut has_yielded, true) {
+                return Poll::Ready(());
+            }
+            context.waker().wake_by_ref();
+            Poll::Pending
+        })
+        .await;
         let mut line = Line { connection, upload, timeout };
         let (head, body) = match line.wait(|context| response.as_mut().poll(context)).await {
             Err(Failure::Broken(_)) if line.connection.is_reused => return Err(Failure::Stale),

@@ -14,6 +14,12 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
     )
 }
 
+pub fn remove_headers(headers: &mut HeaderMap, is_unwanted: impl Fn(&HeaderName) -> bool) {
+    while let Some(name) = headers.keys().find(|name| is_unwanted(name)).cloned() {
+        headers.remove(name);
+    }
+}
+
 /// No other upgrade is passed on: a tunnel to `h2c` would get past every route's rules.
 pub fn wants_websocket(request: &Request) -> bool {
     request.header(header::UPGRADE).eq_ignore_ascii_case(b"websocket")
@@ -30,10 +36,10 @@ pub fn outgoing_headers(request: &Request) -> Result<HeaderMap, Refusal> {
     {
         return Err(Refusal::Malformed);
     }
-    let (sent, mut headers) = (&request.head.headers, HeaderMap::with_capacity(request.head.headers.len() + 3));
-    let is_passed =
-        |name: &HeaderName| !is_hop_by_hop(name) && name != header::EXPECT && name != header::CONTENT_LENGTH;
-    headers.extend(sent.iter().filter(|(name, _)| is_passed(name)).map(|(name, value)| (name.clone(), value.clone())));
+    let (sent, mut headers) = (&request.head.headers, request.head.headers.clone());
+    remove_headers(&mut headers, |name| {
+        is_hop_by_hop(name) || name == header::EXPECT || name == header::CONTENT_LENGTH
+    });
     // A host in the target has chosen the route, so it must not differ from the one that the upstream goes by.
     if let Some(Ok(host)) =
         request.head.uri.authority().map(|named| named.as_str().rsplit('@').take(1).collect::<String>().try_into())

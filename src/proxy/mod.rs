@@ -13,7 +13,7 @@ use hyper::{Method, Response};
 
 pub use call::Call;
 pub use connection::sweep;
-pub use headers::{is_hop_by_hop, outgoing_headers, wants_websocket};
+pub use headers::{is_hop_by_hop, outgoing_headers, remove_headers, wants_websocket};
 pub use upstream::Upstream;
 
 use crate::request::{BodyLimits, Hold, Refusal, Request};
