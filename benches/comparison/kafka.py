@@ -46,7 +46,7 @@ def broker() -> Iterator[str]:
         java += ["-Djava.net.preferIPv4Stack=true", f"-Djava.io.tmpdir={folder}", "-cp", f"{jars()}/*"]
         formatting = ["format", "--config", str(config), "--cluster-id", "YmVhY29uZ2F0ZS1iZW5jaA"]
         processes.output([*java, "kafka.tools.StorageTool", *formatting], 120)
-        with processes.running([*java, "kafka.Kafka", str(config)], processes.LOAD_CPU, folder):
+        with processes.running([*java, "kafka.Kafka", str(config)], processes.LOAD_CORE, folder):
             address = f"127.0.0.1:{port}"
             processes.wait_until("Kafka to listen", lambda: processes.is_listening(port), 120)
             processes.wait_until("the topic", lambda: has_topic(address), 60)

@@ -15,7 +15,9 @@ from pathlib import Path
 from . import Invalid
 
 CORES = sorted(os.sched_getaffinity(0))
-SERVER_CPU, LOAD_CPU = CORES[0], CORES[:2][-1]
+SERVER_CORE, LOAD_CORE = CORES[:1], CORES[1:2]
+# For two workers. The second is the load's only if there is no third.
+SERVER_PAIR = SERVER_CORE + (CORES[2:3] or LOAD_CORE)
 
 
 @contextlib.contextmanager
@@ -33,9 +35,10 @@ def scratch(parent: str) -> Iterator[Path]:
 
 
 @contextlib.contextmanager
-def running(command: list[str], cpu: int, folder: Path) -> Iterator[int]:
+def running(command: list[str], cores: list[int], folder: Path) -> Iterator[int]:
+    pinned = ["taskset", "-c", ",".join(map(str, cores)), *command]
     with (folder / f"{Path(command[0]).name}.stderr.log").open("ab") as log:
-        process = subprocess.Popen(["taskset", "-c", str(cpu), *command], stdout=log, stderr=log, cwd=folder)
+        process = subprocess.Popen(pinned, stdout=log, stderr=log, cwd=folder)
     try:
         yield process.pid
     finally:

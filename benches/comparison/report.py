@@ -31,8 +31,8 @@ def summary(name: str, rounds: dict[str, list[Figures]], failures: dict[str, str
     for side, runs in rounds.items():
         if side not in failures:
             row[side] = {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-    if all(side in row for side in SIDES):
-        cost = "cpu_us" if "cpu_us" in row["peer"] else "event_cpu_us"
+    cost = "cpu_us" if "cpu_us" in row.get("peer", {}) else "event_cpu_us"
+    if all(cost in row.get(side, {}) for side in SIDES):
         ratios = [peer[cost] / ours[cost] for peer, ours in zip(rounds["peer"], rounds["gateway"], strict=True)]
         row |= {"ratio": statistics.median(ratios), "lowest": min(ratios), "highest": max(ratios)}
     return row | ({"failures": failures} if failures else {})
@@ -40,16 +40,14 @@ def summary(name: str, rounds: dict[str, list[Figures]], failures: dict[str, str
 
 def caveats(figures: Figures) -> Iterator[str]:
     if figures.get("server_busy", 1) < 0.9:
-        yield (
-            "its core was only {server_busy:.0%} busy, so the server did not set this rate; "
-            "the sink took {sink_busy:.0%} of the other".format(**figures)
-        )
+        sink = f"; the sink took {figures['sink_busy']:.0%} of the other" if "sink_busy" in figures else ""
+        yield f"its core was only {figures['server_busy']:.0%} busy, so the server did not set this rate{sink}"
     if figures.get("sink_behind", 0) > 0.1:
         yield "{sink_behind:.0%} of the answered events had yet to reach the sink as the load ended".format(**figures)
 
 
 def lines(row: Json) -> Iterator[str]:
-    name = f"{row['workload']:10}"
+    name = f"{row['workload']:11}"
     for side in SIDES:
         if figures := row.get(side):
             yield f"{name} {side:8} " + " ".join(form.format(figures[k]) for k, form in COLUMNS.items() if k in figures)
@@ -58,7 +56,8 @@ def lines(row: Json) -> Iterator[str]:
     for side, reason in row.get("failures", {}).items():
         yield f"{name} {side:8} FAILED: {reason}"
     if "ratio" in row:
+        other = "the other build" if "beside" in row else "the peer"
         yield (
-            f"{name} the gateway does {row['ratio']:.2f}x the peer's work per CPU second "
+            f"{name} the gateway does {row['ratio']:.2f}x {other}'s work per CPU second "
             f"(rounds: {row['lowest']:.2f} to {row['highest']:.2f})"
         )

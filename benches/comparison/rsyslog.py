@@ -25,10 +25,10 @@ action(type="omfile" file="{folder}/rsyslogd.log")
 
 
 @contextlib.contextmanager
-def rsyslogd(folder: Path, cpu: int, action: str, modules: str = "") -> Iterator[int]:
+def rsyslogd(folder: Path, cores: list[int], action: str, modules: str = "") -> Iterator[int]:
     config = folder / "rsyslog.conf"
     config.write_text(CONFIG.format(folder=folder, modules=modules, action=action))
-    with processes.running(["rsyslogd", "-n", "-iNONE", "-f", str(config)], cpu, folder) as pid:
+    with processes.running(["rsyslogd", "-n", "-iNONE", "-f", str(config)], cores, folder) as pid:
         processes.wait_until("rsyslogd to listen", (folder / "sink.sock").exists)
         yield pid
 
@@ -57,7 +57,7 @@ def to_file(folder: Path) -> Iterator[Lines]:
     path = folder / "records.jsonl"
     path.touch()
     action = f'type="omfile" file="{path}" ioBufferSize="256k"'
-    with rsyslogd(folder, processes.LOAD_CPU, action), path.open("rb") as file:
+    with rsyslogd(folder, processes.LOAD_CORE, action), path.open("rb") as file:
         yield Lines(file)
 
 
@@ -67,4 +67,4 @@ def to_kafka(folder: Path, broker: str, topic: str) -> contextlib.AbstractContex
         f'type="omkafka" broker=["{broker}"] topic="{topic}" partitions.auto="on" action.resumeRetryCount="-1" '
         'confParam=["compression.codec=snappy", "enable.idempotence=true", "queue.buffering.max.messages=1000000"]'
     )
-    return rsyslogd(folder, processes.SERVER_CPU, action, 'module(load="omkafka")')
+    return rsyslogd(folder, processes.SERVER_CORE, action, 'module(load="omkafka")')

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import os
 import select
 import socket
 import time
@@ -38,6 +39,18 @@ def full_load(load: Load, setup: Setup, side: Side) -> Figures:
         sink = run.stack.enter_context(counter(run.folder))
         run.serve(setup)
         return run.saturate(sink, side.seconds)
+
+
+def two_workers(side: Side) -> Figures:
+    """Without `reuseport`, one of nginx's workers may accept nearly all the connections."""
+    # Those of a master that is root would become nobody, who cannot reach the sink.
+    user = "user root;" if os.geteuid() == 0 else ""
+    setup = Setup(
+        gateway={"workers = 1": "workers = 2"},
+        peer={"master_process off;": f"worker_processes 2; {user}", ":@PORT@;": ":@PORT@ reuseport;"},
+        cores=processes.SERVER_PAIR,
+    )
+    return full_load(traffic.pixel(), setup, side)
 
 
 def through_rsyslog(side: Side) -> Figures:

@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from . import BENCHES, Invalid
+from . import BENCHES, Invalid, processes
 
 Edits = dict[str, str]
 
@@ -17,6 +17,7 @@ class Setup:
     template: str = "beacon"
     gateway: Edits = field(default_factory=dict)
     peer: Edits = field(default_factory=dict)
+    cores: list[int] = field(default_factory=processes.SERVER_CORE.copy)
 
 
 def commands(gateway: str, setup: Setup, folder: Path, port: int) -> list[list[str]]:

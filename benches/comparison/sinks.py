@@ -88,7 +88,7 @@ def bucket(disk: Path) -> Iterator[FarEnd]:
         return sum(count_lines(ask("GET", f"/events/{name}"), name) for name in names)
 
     with processes.running(
-        [minio, "server", "--quiet", "--address", url[7:], "--certs-dir", "certs", "data"], processes.LOAD_CPU, disk
+        [minio, "server", "--quiet", "--address", url[7:], "--certs-dir", "certs", "data"], processes.LOAD_CORE, disk
     ):
         ask("PUT", "/events")
         yield f'"s3"\nurl = "s3://events/{{topic}}/{{date}}/"\nendpoint = "{url}"', count

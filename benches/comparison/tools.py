@@ -1,7 +1,6 @@
 """Gets the programs that a comparison runs: Debian's packages, and the gateway."""
 
 import glob
-import json
 import os
 import shutil
 import subprocess
@@ -12,6 +11,8 @@ from . import BENCHES
 # A program on the path, or a file, that shows each package to be there.
 PACKAGES = {
     "wrk": "wrk",
+    "nghttp2-client": "h2load",
+    "openssl": "openssl",
     "build-essential": "cc",
     "nginx": "nginx",
     "libnginx-mod-http-lua": "/usr/lib/nginx/modules/ngx_http_lua_module.so",
@@ -46,10 +47,11 @@ def install() -> None:
 
 
 def build_gateway() -> str:
+    """The build that is packaged."""
     if not shutil.which("cargo"):
         sys.exit("cargo is missing: install Rust with rustup, or name a binary with --gateway")
-    command = ["cargo", "build", "--profile=dist", "--locked", "--message-format=json-render-diagnostics"]
-    build = subprocess.run(command, cwd=BENCHES.parent, stdout=subprocess.PIPE, check=False)
+    root = BENCHES.parent
+    build = subprocess.run([root / "deploy/build"], cwd=root, stdout=subprocess.PIPE, text=True, check=False)
     if build.returncode:
         sys.exit("the gateway did not build")
-    return next(str(path) for line in build.stdout.splitlines() if (path := json.loads(line).get("executable")))
+    return str(root / build.stdout.splitlines()[-1])

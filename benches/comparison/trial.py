@@ -5,7 +5,7 @@ import json
 import os
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from . import BENCHES, Figures, Invalid, processes, servers
@@ -29,6 +29,9 @@ request = function()
 end
 """
 
+Sender = Callable[[int], tuple[int, Figures]]
+"""Sends for so many seconds. Returns how many requests were answered, and its figures."""
+
 
 class Trial:
     def __init__(self, gateway: str, load: Load, folder: Path, stack: contextlib.ExitStack) -> None:
@@ -46,7 +49,7 @@ class Trial:
         script.write_text("<?php echo 'hello ', $_SERVER['REQUEST_URI'];")
         os.utime(script, (0, 1e9))  # OPcache skips files written in the last 2 s
         for command in servers.commands(self.gateway, setup, self.folder, self.port):
-            self.servers.append(self.stack.enter_context(processes.running(command, processes.SERVER_CPU, self.folder)))
+            self.servers.append(self.stack.enter_context(processes.running(command, setup.cores, self.folder)))
         processes.wait_until("the server to listen", lambda: processes.is_listening(self.port))
         time.sleep(0.3)
         self.check_reply()
@@ -102,10 +105,10 @@ class Trial:
         if sink and self.records_events:
             check_delivery(self.load, sink, self.answered, self.unanswered)
 
-    def saturate(self, sink: Sink | None, seconds: int) -> Figures:
-        """The cost of a request at full load, with its delivery."""
+    def saturate(self, sink: Sink | None, seconds: int, send: Sender | None = None) -> Figures:
+        """The cost of a request at full load, with its delivery. The default sender is wrk."""
         before = self.cpu_seconds()
-        requests, figures = self.wrk(seconds)
+        requests, figures = (send or self.wrk)(seconds)
         self.check_delivery(sink)
         return {"cpu_us": (self.cpu_seconds() - before) * 1e6 / requests, **figures, "peak_mib": self.peak_mib()}
 

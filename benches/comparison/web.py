@@ -47,7 +47,7 @@ def proxy(side: Side) -> Figures:
     with trial(side.gateway, Load("/api/items?page=2", [], reply=PAGE)) as run:
         (folder := run.folder / "upstream").mkdir()
         [command] = servers.commands("", answering, folder, port)
-        run.stack.enter_context(processes.running(command, processes.LOAD_CPU, folder))
+        run.stack.enter_context(processes.running(command, processes.LOAD_CORE, folder))
         processes.wait_until("the upstream to listen", lambda: processes.is_listening(port))
         run.serve(setup)
         return run.saturate(None, side.seconds)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from . import Figures, kafka, laravel, runs, segment, sinks, web
+from . import Figures, kafka, laravel, runs, segment, sinks, tls, web
 from .runs import Side
 from .servers import Setup
 from .traffic import Load, batch, pixel
@@ -32,6 +32,10 @@ def full_load(about: str, load: Load, template: str = "beacon", rounds: int = 5)
     return Workload(about, plain(partial(runs.full_load, load, Setup(template))), rounds)
 
 
+def over_tls(about: str, visit: tls.Visit) -> Workload:
+    return Workload(f"{about}; full TLS 1.3 handshakes, none resumed", partial(tls.with_certificate, visit))
+
+
 @contextmanager
 def with_broker() -> Iterator[Measure]:
     with kafka.broker() as address:
@@ -55,6 +59,12 @@ WORKLOADS = {
     "static": Workload("a file of 8 KiB, beside nginx with sendfile", plain(web.static)),
     "proxy": Workload("2 KB from an upstream, beside nginx with kept connections", plain(web.proxy)),
     "connect": full_load("a new connection for each pixel", pixel(keep_alive=False), rounds=3),
+    "tls": over_tls("HTTP/1.1, 1 pixel a connection", tls.Visit("http/1.1", pixels=1)),
+    "http2": over_tls("HTTP/2, 5 pixels at once a connection", tls.Visit("h2", pixels=5, at_once=5)),
+    "http2-kept": over_tls("HTTP/2, 500 pixels a connection, 5 at once", tls.Visit("h2", pixels=500, at_once=5)),
+    "two-workers": Workload(
+        "pixels to two workers on two cores; compare its CPU with pixel's", plain(runs.two_workers)
+    ),
     "rsyslog": Workload("pixels through rsyslog to a file; rsyslog is not measured", plain(runs.through_rsyslog)),
     "kafka": Workload("pixels to Kafka, beside OpenResty + rsyslog's omkafka, both measured", with_broker),
     "latency": Workload("pixels at --rate, open loop, each timed from when it was due", plain(runs.fixed_rate)),
