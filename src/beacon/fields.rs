@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::clock::Unit;
 use super::paths::{self, Paths};
-use super::{Batch, Event, plain_length};
+use super::{Batch, Event};
+use crate::record::plain_length;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {

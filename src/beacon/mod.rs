@@ -30,4 +30,4 @@ pub use inflate::{Gunzip, likely_size};
 pub use keys::{HIDDEN, Keys};
 pub use paths::{Edit, Paths};
 pub use redaction::Redaction;
-pub use scan::{code_unit, plain_length};
+pub use scan::code_unit;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use memchr::memmem;
 
-use super::scan::plain_length;
+use crate::record::plain_length;
 
 /// Paths into an object, as a tree, so that one pass finds them all. Each has a number, from 0.
 #[derive(Default)]

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::record::Fault;
+use crate::record::{Fault, plain_length};
 use crate::request::Refusal;
 
 #[derive(Debug)]
@@ -69,9 +69,7 @@ impl<'a> Scanner<'a> {
 
     /// The next byte that is not white space.
     pub fn peek(&mut self) -> Option<u8> {
-        while matches!(self.byte(), b' ' | b'\t' | b'\r' | b'\n') {
-            self.at += 1;
-        }
+        self.at = self.past_space(self.at);
         self.source.get(self.at).copied()
     }
 
@@ -106,8 +104,8 @@ impl<'a> Scanner<'a> {
         self.peek();
         let (start, source_start) = (out.len(), self.at);
         self.uncopied = self.at;
-        self.value(depth, out)?;
-        self.replace(self.at, b"", out);
+        self.at = self.value(self.at, depth, out)?;
+        self.replace(self.at..self.at, b"", out);
         Ok((start..out.len(), &self.source[source_start..self.at]))
     }
 
@@ -133,143 +131,155 @@ impl<'a> Scanner<'a> {
         Some(self.since(start))
     }
 
-    /// Zero at the end, which is valid nowhere.
-    #[inline]
-    fn byte(&self) -> u8 {
-        self.source.get(self.at).copied().unwrap_or(0)
-    }
-
-    #[inline]
-    fn take(&mut self, byte: u8) -> bool {
-        let found = self.byte() == byte;
-        self.at += usize::from(found);
-        found
-    }
-
-    /// Puts `replacement` in place of the source from `start` to here.
-    fn replace(&mut self, start: usize, replacement: &[u8], out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.source[self.uncopied..start]);
-        out.extend_from_slice(replacement);
-        self.uncopied = self.at;
-    }
-
-    #[inline]
-    fn drop_space(&mut self, out: &mut Vec<u8>) {
-        if self.byte() <= b' ' {
-            let start = self.at;
-            self.peek();
-            self.replace(start, b"", out);
-        }
-    }
-
     fn check_depth(&self, depth: usize) -> Result<(), Stop> {
         if depth < self.max_depth { Ok(()) } else { Err(Stop::Refused(Refusal::NestedTooDeep)) }
     }
+}
 
+/// The place after what a step has read.
+type Step = Result<usize, Stop>;
+
+/// The steps within a value. They pass their place along, so that it stays in a register, and set `at` only on failure.
+impl Scanner<'_> {
+    /// Zero at the end, which is valid nowhere.
     #[inline(always)]
-    fn value(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(), Stop> {
-        match self.byte() {
-            b'"' => self.string(out),
-            b'{' => self.container::<b'}'>(depth, out),
-            b'[' => self.container::<b']'>(depth, out),
-            b'0'..=b'9' => self.number(),
-            b'-' if self.source.get(self.at + 1) != Some(&b'I') => self.number(),
-            _ => self.word(out),
+    fn byte(&self, at: usize) -> u8 {
+        self.source.get(at).copied().unwrap_or(0)
+    }
+
+    #[cold]
+    fn unexpected(&mut self, at: usize) -> Step {
+        self.at = at;
+        Err(Stop::Unexpected)
+    }
+
+    fn past_space(&self, mut at: usize) -> usize {
+        while matches!(self.byte(at), b' ' | b'\t' | b'\r' | b'\n') {
+            at += 1;
+        }
+        at
+    }
+
+    /// Puts `replacement` in place of that part of the source.
+    fn replace(&mut self, part: Range<usize>, replacement: &[u8], out: &mut Vec<u8>) {
+        out.extend_from_slice(&self.source[self.uncopied..part.start]);
+        out.extend_from_slice(replacement);
+        self.uncopied = part.end;
+    }
+
+    /// Leaves white space out of the copy. Returns the next byte and its place.
+    #[inline(always)]
+    fn next(&mut self, at: usize, out: &mut Vec<u8>) -> (u8, usize) {
+        match self.byte(at) {
+            ..=b' ' => self.drop_space(at, out),
+            byte => (byte, at),
         }
     }
 
     #[inline(never)]
-    fn container<const CLOSE: u8>(&mut self, depth: usize, out: &mut Vec<u8>) -> Result<(), Stop> {
+    fn drop_space(&mut self, start: usize, out: &mut Vec<u8>) -> (u8, usize) {
+        let end = self.past_space(start);
+        self.replace(start..end, b"", out);
+        (self.byte(end), end)
+    }
+
+    #[inline(always)]
+    fn value(&mut self, at: usize, depth: usize, out: &mut Vec<u8>) -> Step {
+        match self.next(at, out) {
+            (b'"', at) => self.rest_of_string(at + 1, out),
+            (b'{', at) => self.rest_of_container::<b'}'>(at + 1, depth, out),
+            (b'[', at) => self.rest_of_container::<b']'>(at + 1, depth, out),
+            (b'0'..=b'9', at) => self.unsigned_number(at),
+            (b'-', at) if self.byte(at + 1) != b'I' => self.unsigned_number(at + 1),
+            (_, at) => self.word(at, out),
+        }
+    }
+
+    #[inline(never)]
+    fn rest_of_container<const CLOSE: u8>(&mut self, at: usize, depth: usize, out: &mut Vec<u8>) -> Step {
         self.check_depth(depth)?;
-        self.at += 1;
-        self.drop_space(out);
-        if self.take(CLOSE) {
-            return Ok(());
+        let (first, mut at) = self.next(at, out);
+        if first == CLOSE {
+            return Ok(at + 1);
         }
         loop {
             if CLOSE == b'}' {
-                self.string(out)?;
-                self.drop_space(out);
-                if !self.take(b':') {
-                    return Err(Stop::Unexpected);
-                }
-                self.drop_space(out);
+                at = self.past(b'"', at, out)?;
+                at = self.rest_of_string(at, out)?;
+                at = self.past(b':', at, out)?;
             }
-            self.value(depth + 1, out)?;
-            self.drop_space(out);
-            if !self.take(b',') {
-                return if self.take(CLOSE) { Ok(()) } else { Err(Stop::Unexpected) };
+            at = self.value(at, depth + 1, out)?;
+            match self.next(at, out) {
+                (b',', comma) => at = comma + 1,
+                (byte, at) if byte == CLOSE => return Ok(at + 1),
+                (_, at) => return self.unexpected(at),
             }
-            self.drop_space(out);
         }
-    }
-
-    fn word(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
-        let start = self.at;
-        let words = ["true", "false", "null", "NaN", "Infinity", "-Infinity"];
-        let found = words.iter().position(|word| self.source[start..].starts_with(word.as_bytes()));
-        let index = found.ok_or(Stop::Unexpected)?;
-        self.at += words[index].len();
-        if index > 2 {
-            self.replace(start, b"null", out);
-        }
-        Ok(())
-    }
-
-    fn number(&mut self) -> Result<(), Stop> {
-        self.take(b'-');
-        if !self.take(b'0') {
-            self.digits()?;
-        }
-        if self.take(b'.') {
-            self.digits()?;
-        }
-        if self.take(b'e') || self.take(b'E') {
-            let _ = self.take(b'+') || self.take(b'-');
-            self.digits()?;
-        }
-        // Top-level values need no separator, so `01` and `1-2` would otherwise pass as two of them.
-        if matches!(self.byte(), b'0'..=b'9' | b'-') { Err(Stop::Unexpected) } else { Ok(()) }
-    }
-
-    fn digits(&mut self) -> Result<(), Stop> {
-        let count = self.source[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
-        self.at += count;
-        if count == 0 { Err(Stop::Unexpected) } else { Ok(()) }
     }
 
     #[inline(always)]
-    fn string(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
-        if !self.take(b'"') {
-            return Err(Stop::Unexpected);
+    fn past(&mut self, wanted: u8, at: usize, out: &mut Vec<u8>) -> Step {
+        let (byte, at) = if self.byte(at) == wanted { (wanted, at) } else { self.drop_space(at, out) };
+        if byte == wanted { Ok(at + 1) } else { self.unexpected(at) }
+    }
+
+    fn word(&mut self, at: usize, out: &mut Vec<u8>) -> Step {
+        let words = ["true", "false", "null", "NaN", "Infinity", "-Infinity"];
+        let found = words.iter().position(|word| self.source[at..].starts_with(word.as_bytes()));
+        let Some(index) = found else { return self.unexpected(at) };
+        let end = at + words[index].len();
+        if index > 2 {
+            self.replace(at..end, b"null", out);
         }
+        Ok(end)
+    }
+
+    #[inline(always)]
+    fn unsigned_number(&mut self, mut at: usize) -> Step {
+        at = if self.byte(at) == b'0' { at + 1 } else { self.digits(at)? };
+        if self.byte(at) == b'.' {
+            at = self.digits(at + 1)?;
+        }
+        if matches!(self.byte(at), b'e' | b'E') {
+            at = self.digits(at + 1 + usize::from(matches!(self.byte(at + 1), b'+' | b'-')))?;
+        }
+        // Top-level values need no separator, so `01` and `1-2` would otherwise pass as two of them.
+        if matches!(self.byte(at), b'0'..=b'9' | b'-') { self.unexpected(at) } else { Ok(at) }
+    }
+
+    #[inline(always)]
+    fn digits(&mut self, start: usize) -> Step {
+        let mut at = start;
+        while self.byte(at).is_ascii_digit() {
+            at += 1;
+        }
+        if at == start { self.unexpected(at) } else { Ok(at) }
+    }
+
+    #[inline(always)]
+    fn rest_of_string(&mut self, mut at: usize, out: &mut Vec<u8>) -> Step {
         loop {
-            self.at += plain_length(&self.source[self.at..]);
-            match self.byte() {
-                b'"' => break,
-                b'\\' => self.escape(out)?,
-                _ => return Err(Stop::Unexpected),
+            at += plain_length(&self.source[at..]);
+            match self.byte(at) {
+                b'"' => return Ok(at + 1),
+                b'\\' => at = self.escape(at, out)?,
+                _ => return self.unexpected(at),
             }
         }
-        self.at += 1;
-        Ok(())
     }
 
     #[inline(never)]
-    fn escape(&mut self, out: &mut Vec<u8>) -> Result<(), Stop> {
-        let start = self.at;
-        if self.source.get(start + 1).is_some_and(|byte| b"\"\\/bfnrt".contains(byte)) {
-            self.at += 2;
-            return Ok(());
+    fn escape(&mut self, at: usize, out: &mut Vec<u8>) -> Step {
+        if b"\"\\/bfnrt".contains(&self.byte(at + 1)) {
+            return Ok(at + 2);
         }
-        let unit = code_unit(&self.source[self.at..]).ok_or(Stop::Unexpected)?;
-        self.at += 6;
-        match (unit, code_unit(&self.source[self.at..])) {
-            (0xD800..=0xDBFF, Some(0xDC00..=0xDFFF)) => self.at += 6,
-            (0xD800..=0xDFFF, _) => self.replace(start, "\u{FFFD}".as_bytes(), out),
+        let Some(unit) = code_unit(&self.source[at..]) else { return self.unexpected(at) };
+        match (unit, code_unit(&self.source[at + 6..])) {
+            (0xD800..=0xDBFF, Some(0xDC00..=0xDFFF)) => return Ok(at + 12),
+            (0xD800..=0xDFFF, _) => self.replace(at..at + 6, "\u{FFFD}".as_bytes(), out),
             _ => {}
         }
-        Ok(())
+        Ok(at + 6)
     }
 }
 
@@ -277,58 +287,4 @@ impl<'a> Scanner<'a> {
 pub fn code_unit(text: &[u8]) -> Option<u32> {
     let digits = text.strip_prefix(b"\\u")?.get(..4)?;
     digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)?))
-}
-
-/// How many bytes come before the first quote, backslash or control character.
-#[inline(always)]
-pub fn plain_length(text: &[u8]) -> usize {
-    let mut length = 0;
-    while let Some(block) = text[length..].first_chunk() {
-        let special = special_bytes(block);
-        if special != 0 {
-            return length + special.trailing_zeros() as usize;
-        }
-        length += block.len();
-    }
-    length + text[length..].iter().take_while(|&&byte| !is_special(byte)).count()
-}
-
-fn is_special(byte: u8) -> bool {
-    byte < b' ' || byte == b'"' || byte == b'\\'
-}
-
-/// A bit for each byte that is special.
-#[cfg(target_arch = "x86_64")]
-#[allow(unsafe_code)]
-#[inline(always)]
-fn special_bytes(block: &[u8; 16]) -> u32 {
-    use std::arch::x86_64::*;
-    // SAFETY: every x86-64 has SSE2, and the load is of the block's sixteen bytes.
-    unsafe {
-        let bytes = _mm_loadu_si128(block.as_ptr().cast());
-        let equal = |byte: u8| _mm_cmpeq_epi8(bytes, _mm_set1_epi8(byte as i8));
-        let control = _mm_cmpeq_epi8(_mm_min_epu8(bytes, _mm_set1_epi8(0x1f)), bytes);
-        _mm_movemask_epi8(_mm_or_si128(control, _mm_or_si128(equal(b'"'), equal(b'\\')))) as u32
-    }
-}
-
-/// A bit for the first byte that is special.
-#[cfg(not(target_arch = "x86_64"))]
-fn special_bytes(block: &[u8; 16]) -> u32 {
-    let is_any = block.iter().fold(false, |any, &byte| any | is_special(byte));
-    if is_any { 1 << block.iter().take_while(|&&byte| !is_special(byte)).count() } else { 0 }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn any_byte_at_any_place_ends_plain_text_only_if_it_is_special() {
-        for (place, byte) in (0..40).flat_map(|place| (0..=255).map(move |byte| (place, byte))) {
-            let mut text = [b'a'; 40];
-            text[place] = byte;
-            assert_eq!(plain_length(&text), if is_special(byte) { place } else { 40 });
-        }
-    }
 }

@@ -1,26 +1,16 @@
 //! Appends JSON strings and fields to a buffer.
 
+use super::plain_length;
+
 /// Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 pub fn string(out: &mut Vec<u8>, text: &[u8]) {
-    if is_plain(text) {
+    if plain_length(text) == text.len() && text.is_ascii() {
         out.reserve(text.len() + 2);
         out.push(b'"');
         out.extend_from_slice(text);
         out.push(b'"');
     } else {
         serde_json::to_writer(out, &String::from_utf8_lossy(text)).expect("a Vec takes any write");
-    }
-}
-
-/// Whether it is all ASCII that needs no escape, as nearly all header text is. Each block is one vector test.
-fn is_plain(text: &[u8]) -> bool {
-    fn test<const N: usize>(block: &[u8; N]) -> bool {
-        block.iter().fold(true, |plain, &b| plain & (b' '..=b'~').contains(&b) & (b != b'"') & (b != b'\\'))
-    }
-    match (text.last_chunk::<16>(), text.first_chunk::<8>().zip(text.last_chunk::<8>())) {
-        (Some(last), _) => text.as_chunks::<16>().0.iter().all(test) && test(last),
-        (None, Some((first, last))) => test(first) & test(last),
-        (None, None) => text.iter().all(|&byte| test(&[byte])),
     }
 }
 

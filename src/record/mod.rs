@@ -1,6 +1,7 @@
 //! The record: one line of JSON per event. `docs/record.md` describes its fields.
 
 mod envelope;
+mod escapes;
 pub mod json;
 mod message;
 pub mod parts;
@@ -8,6 +9,7 @@ pub mod saved;
 mod topic;
 
 pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender, write_time};
+pub use escapes::{plain_length, plain_length_before};
 pub use message::Message;
 pub use topic::{Topic, TopicPattern};
 

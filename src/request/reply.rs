@@ -59,8 +59,8 @@ impl Reply {
     }
 
     pub fn set_gif(&mut self) {
-        self.set(CONTENT_TYPE, "image/gif");
-        self.set(CACHE_CONTROL, "no-store");
+        self.headers.insert(CONTENT_TYPE, const { HeaderValue::from_static("image/gif") });
+        self.headers.insert(CACHE_CONTROL, const { HeaderValue::from_static("no-store") });
         self.body = Bytes::from_static(GIF);
     }
 }

@@ -6,7 +6,7 @@ use std::ptr;
 use mlua::ffi::{self, lua_State};
 
 use super::{fail, push_string, string_at};
-use crate::beacon::plain_length;
+use crate::record::plain_length;
 
 /// Where the metatable for arrays lies on the stack, if there is one.
 const ARRAY: c_int = 2;
@@ -94,7 +94,9 @@ impl Decoder<'_> {
             if depth == self.max_depth || ffi::lua_checkstack(state, 4) == 0 {
                 return Err(format!("Found too many nested data structures ({}) at character {}", depth + 1, self.at));
             }
-            ffi::lua_createtable(state, 0, 0);
+            // Room for a few members, since a table is built anew each time that it doubles.
+            let has_members = is_object && self.text.get(self.at) == Some(&b'"');
+            ffi::lua_createtable(state, 0, if has_members { 4 } else { 0 });
             if self.marks_arrays && !is_object {
                 ffi::lua_pushvalue(state, ARRAY);
                 ffi::lua_setmetatable(state, -2);

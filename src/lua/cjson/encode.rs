@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_int};
 use mlua::ffi::{self, lua_State};
 
 use super::{EMPTY_ARRAY, fail, push_string, string_at};
-use crate::beacon::plain_length;
+use crate::record::plain_length_before;
 use crate::units::MIB;
 
 /// A table that holds one long string many times would otherwise outgrow Lua's own memory limit.
@@ -94,16 +94,11 @@ impl Encoder {
 
     fn string(&mut self, mut text: &[u8]) {
         self.out.push(b'"');
-        while !text.is_empty() {
-            let plain = &text[..plain_length(text)];
-            let (mut start, slash) = (0, if self.escapes_slash { b'/' } else { 0x7f });
-            for at in memchr::memchr2_iter(slash, 0x7f, plain) {
-                self.out.extend_from_slice(&plain[start..at]);
-                self.escape(plain[at]);
-                start = at + 1;
-            }
-            self.out.extend_from_slice(&plain[start..]);
-            let Some((&special, rest)) = text[plain.len()..].split_first() else { break };
+        let slash = if self.escapes_slash { b'/' } else { 0x7f };
+        loop {
+            let (plain, rest) = text.split_at(plain_length_before(text, [slash, 0x7f]));
+            self.out.extend_from_slice(plain);
+            let Some((&special, rest)) = rest.split_first() else { break };
             self.escape(special);
             text = rest;
         }
