@@ -45,8 +45,6 @@ pub struct Source {
     /// Its own, and the rejected topic that goes with it.
     pub topics: Option<(Topic, Topic)>,
     limiter: Option<Limiter>,
-    pub(super) accepted: Tally,
-    pub(super) rejected: Tally,
     limited: Tally,
 }
 
@@ -57,14 +55,13 @@ impl Source {
             *last_used = LAST_USED.series(&[("source", name), ("key", &(place + 1).to_string())]);
         }
         RATE_LIMIT.labelled("source", name).set(rate_limit.map_or(0, |rate| rate.get() as usize));
-        let [accepted, rejected, limited] = [ACCEPTED, REJECTED, LIMITED].map(|metric| metric.labelled("source", name));
+        // The first two then read 0 until a worker adds tallies of its own.
+        let [_, _, limited] = [ACCEPTED, REJECTED, LIMITED].map(|metric| metric.labelled("source", name));
         let topics = topic.map(|topic| (topic.clone(), topic.rejected()));
         Ok(Self {
             name: name.into(),
             topics,
             limiter: rate_limit.map(Limiter::new),
-            accepted,
-            rejected,
             limited,
             ..source
         })
@@ -78,6 +75,11 @@ impl Source {
             () if keys.iter().any(|(key, _)| key.is_empty()) => Err("needs at least one key, and none that is empty"),
             () => Ok(Self { keys, ..Self::default() }),
         }
+    }
+
+    /// One worker's counts of its accepted and its rejected records.
+    pub(super) fn new_tallies(&self) -> [Tally; 2] {
+        [ACCEPTED, REJECTED].map(|metric| metric.labelled("source", &self.name))
     }
 
     pub fn has_keys(&self) -> bool {
@@ -127,7 +129,9 @@ impl Sources {
         if listed.iter().any(|(other, _)| !std::ptr::eq(*other, source)) {
             return Err(Refusal::WrongKey);
         }
-        listed.iter().for_each(|(_, place)| source.keys[*place].1.set(now.as_second() as usize));
+        // Written once a second at most, so that workers do not take the cache line from each other.
+        let times = listed.iter().map(|(_, place)| &source.keys[*place].1);
+        times.filter(|time| time.get() != now.as_second()).for_each(|time| time.set(now.as_second() as usize));
         Ok(source)
     }
 }

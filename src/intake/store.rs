@@ -1,6 +1,7 @@
 //! A worker's way into the journal, and what counts and shows the records that pass.
 
 use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::time::Instant;
 
@@ -39,6 +40,7 @@ pub struct Store {
     full_since: Cell<Option<Instant>>,
     accepted: Tally,
     rejected: Vec<Tally>,
+    by_source: RefCell<BTreeMap<*const Source, [Tally; 2]>>,
 }
 
 impl Store {
@@ -51,6 +53,7 @@ impl Store {
             full_since: Cell::default(),
             accepted: ACCEPTED.tally(),
             rejected: Fault::ALL.iter().map(|fault| REJECTED.labelled("reason", fault.code())).collect(),
+            by_source: RefCell::default(),
         }
     }
 
@@ -106,15 +109,16 @@ impl Store {
     }
 
     /// The outbox is in the totals already, but not in its source's.
-    pub(super) fn count(&self, batch: &Batch, source: Option<&Source>, outbox: &Entries) {
+    pub(super) fn count(&self, batch: &Batch, source: Option<&'static Source>, outbox: &Entries) {
         let rejections = batch.events.iter().filter_map(|event| event.rejection.as_ref());
         let rejected = rejections.inspect(|rejection| self.rejected[rejection.fault as usize].add(1)).count();
         let accepted = batch.events.iter().filter(|event| !event.is_dropped).count() - rejected;
         self.accepted.add(accepted);
-        if let Some(source) = source {
-            let rejected_messages = outbox.tags().flatten().count();
-            source.accepted.add(accepted + outbox.len() - rejected_messages);
-            source.rejected.add(rejected + rejected_messages);
+        if let Some(source) = source.filter(|source| !source.name.is_empty()) {
+            let (mut by_source, rejected_messages) = (self.by_source.borrow_mut(), outbox.tags().flatten().count());
+            let [all_accepted, all_rejected] = by_source.entry(source).or_insert_with(|| source.new_tallies());
+            all_accepted.add(accepted + outbox.len() - rejected_messages);
+            all_rejected.add(rejected + rejected_messages);
         }
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
-use hyper::header::{self, HeaderName, HeaderValue};
+use bytes::Bytes;
+use hyper::header::{self, HeaderName, HeaderValue, InvalidHeaderValue};
 use hyper::{HeaderMap, StatusCode};
 use jiff::{SignedDuration, Span, SpanRelativeTo};
 use serde::Deserialize;
@@ -61,9 +62,10 @@ impl ReplyHeaders {
         for (name, Values(values)) in table {
             let key = format!("{key}.{name}");
             let name = HeaderName::try_from(name).map_err(|error| Invalid::new(&key, error))?;
+            let name = HeaderName::from_static(name.to_string().leak());
             Invalid::unless(!FRAMING.contains(&name), &key, "is the gateway's to set")?;
             for (index, text) in values.iter().enumerate() {
-                let fixed = HeaderValue::try_from(text).map_err(|error| Invalid::new(&key, error))?;
+                let fixed = leaked_value(text).map_err(|error| Invalid::new(&key, error))?;
                 let template = Template::lenient(text, Escape::Header, known);
                 let value = if template.is_fixed() { Value::Fixed(fixed) } else { Value::Template(template) };
                 let replaces = matches!(scope, Scope::Answers) && index == 0 && !CUMULATIVE.contains(&name);
@@ -102,6 +104,11 @@ impl ReplyHeaders {
             }
         }
     }
+}
+
+/// Leaked, as the names are, so that workers share it without counting references.
+pub fn leaked_value(text: &str) -> Result<HeaderValue, InvalidHeaderValue> {
+    HeaderValue::from_maybe_shared(Bytes::from_static(text.to_owned().leak().as_bytes()))
 }
 
 fn is_success(status: StatusCode) -> bool {

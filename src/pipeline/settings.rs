@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use hyper::Method;
-use hyper::header::HeaderValue;
 use ipnet::IpNet;
 use regex::bytes::Regex;
 use serde::Deserialize;
 
 use super::error_pages::ErrorPages;
-use super::reply_headers::{Expires, ReplyHeaders, Scope, Table};
+use super::reply_headers::{Expires, ReplyHeaders, Scope, Table, leaked_value};
 use super::route::{Pattern, Route};
 use super::sites::Sites;
 use crate::beacon::identity::Mode;
@@ -118,7 +117,7 @@ impl Settings {
         let site = |name: &String| {
             sites.position(name).ok_or_else(|| Invalid::new("site", format!("there is no [site.{name}]")))
         };
-        let default_type = self.default_type.as_ref().map(HeaderValue::try_from).transpose();
+        let default_type = self.default_type.as_deref().map(leaked_value).transpose();
         let mut route = Route {
             methods: self.methods(&defaults)?,
             pattern,
