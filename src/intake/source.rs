@@ -58,13 +58,7 @@ impl Source {
         // The first two then read 0 until a worker adds tallies of its own.
         let [_, _, limited] = [ACCEPTED, REJECTED, LIMITED].map(|metric| metric.labelled("source", name));
         let topics = topic.map(|topic| (topic.clone(), topic.rejected()));
-        Ok(Self {
-            name: name.into(),
-            topics,
-            limiter: rate_limit.map(Limiter::new),
-            limited,
-            ..source
-        })
+        Ok(Self { name: name.into(), topics, limiter: rate_limit.map(Limiter::new), limited, ..source })
     }
 
     pub fn of_keys(keys: &[String]) -> Result<Self, &'static str> {

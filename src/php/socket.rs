@@ -4,6 +4,7 @@
 //! request would so wake the worker thread for nothing, and cost two context switches.
 #![allow(unsafe_code)]
 
+use std::cell::RefCell;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,6 +20,11 @@ use crate::units::KIB;
 
 /// The most that one read takes.
 pub const READ_SIZE: usize = 16 * KIB;
+
+thread_local! {
+    /// Kept, so that it is not zeroed for each read.
+    static PART: RefCell<Vec<u8>> = RefCell::new(vec![0; READ_SIZE]);
+}
 
 pub struct Socket {
     watched: AsyncFd<OwnedFd>,
@@ -73,14 +79,15 @@ impl Socket {
 
     /// As `read`, but fails if nothing has come.
     pub fn try_read(&self, buffer: &mut BytesMut) -> io::Result<usize> {
-        let mut part = [0; READ_SIZE];
-        let (length, sender) = receive(&self.watched, &mut part)?;
-        if self.peer.is_none() || sender == self.peer {
-            buffer.extend_from_slice(&part[..length]);
-        } else if length > 0 {
-            self.has_foreign_writes.store(true, Relaxed);
-        }
-        Ok(length)
+        PART.with_borrow_mut(|part| {
+            let (length, sender) = receive(&self.watched, part)?;
+            if self.peer.is_none() || sender == self.peer {
+                buffer.extend_from_slice(&part[..length]);
+            } else if length > 0 {
+                self.has_foreign_writes.store(true, Relaxed);
+            }
+            Ok(length)
+        })
     }
 
     pub async fn write(&self, bytes: &[u8]) -> io::Result<usize> {

@@ -6,7 +6,9 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::time::Duration;
 
+use hyper::Version;
 use hyper::body::{Body, Incoming};
+use hyper::header::CONNECTION;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -41,10 +43,11 @@ pub fn protocol(settings: &Settings) -> http1::Builder {
 pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let worker = &host.pipeline;
     let mut socket = Socket::new(stream, watch.clone(), host.settings.max_head);
-    let raw_target = Cell::new(None);
+    let (raw_target, is_first) = (Cell::new(None), Cell::new(true));
     let service = service_fn(|mut request: hyper::Request<Incoming>| {
         watch.link.mark_busy();
         watch.expected.set(request.body().size_hint().exact().map_or(Expected::Chunks, Expected::Bytes));
+        watch.closes_after_reply.set(is_first.replace(false) && asks_to_close(&request));
         if let Some(bytes) = raw_target.take().or_else(|| target_with_fragment(&watch.link.head.borrow())) {
             request.extensions_mut().insert(RawTarget { bytes });
         }
@@ -52,7 +55,7 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     });
 
     let ending = loop {
-        // hyper takes its buffers before it reads.
+        // hyper allocates its buffers before it reads, so this waits until `max_buffered` has room.
         if watch.unless_ordered(pin!(poll_fn(|context| socket.poll_may_read(context)))).await.is_err() {
             return socket.stream.say_last(b"");
         }
@@ -90,7 +93,8 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         return Box::pin(tunnel::serve(&mut socket, *tunnel, watch)).await;
     }
     // hyper has a limit of its own on the target.
-    let has_long_target = mend::target(&socket.head()).is_some_and(|target| target.len() >= u16::MAX.into());
+    let is_long = |text: &[u8]| text.len() >= u16::MAX.into();
+    let has_long_target = is_long(&socket.head()) && mend::target(&socket.head()).is_some_and(is_long);
     let too_large = if has_long_target { Refusal::UriTooLong } else { Refusal::HeadTooLarge };
     socket.unread.clear();
     socket.release_buffers(b"");
@@ -113,6 +117,12 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         watch.is_parked.set(true);
         let _ = watch.unless_ordered(pin!(tokio::time::timeout(LINGER, discard_input(socket.stream.tcp())))).await;
     }
+}
+
+/// As a proxy does that keeps no connections.
+fn asks_to_close(request: &hyper::Request<Incoming>) -> bool {
+    let wish = request.headers().get(CONNECTION);
+    wish.map_or(request.version() == Version::HTTP_10, |wish| wish.as_bytes().eq_ignore_ascii_case(b"close"))
 }
 
 /// hyper cuts a target at `#`.

@@ -50,6 +50,8 @@ pub struct Watch {
     /// Since when the client has taken none of the reply.
     pub stalled_since: Cell<Option<Instant>>,
     pub is_about_to_write: Cell<bool>,
+    /// Its first request has said that it is also its last.
+    pub closes_after_reply: Cell<bool>,
     /// HTTP/2 requests whose replies have no head yet.
     pub unanswered: Cell<usize>,
     /// A small request has arrived, and reading it is paused.
@@ -169,6 +171,7 @@ impl Connections {
             expected: Cell::new(Expected::Head),
             stalled_since: Cell::new(None),
             is_about_to_write: Cell::new(false),
+            closes_after_reply: Cell::new(false),
             unanswered: Cell::new(0),
             has_paused_request: Cell::new(false),
             is_parked: Cell::new(true),

@@ -2,10 +2,12 @@
 
 use std::io;
 use std::net::{SocketAddr, TcpListener};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use rustix::net::{SocketFlags, acceptfrom_with};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{SocketAddrAny, SocketFlags, acceptfrom_with};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
@@ -22,9 +24,9 @@ pub fn register(listener: TcpListener) -> io::Result<AsyncFd<TcpListener>> {
 /// Runs until `stop` is ready, and never drops a connection that it has accepted.
 pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, handles: &[Handle], stop: impl Future) {
     let mut stop = std::pin::pin!(stop);
+    let local = listener.get_ref().local_addr().ok().filter(|address| !address.ip().to_canonical().is_unspecified());
     loop {
-        let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-        let next = listener.async_io(Interest::READABLE, |listener| Ok(acceptfrom_with(listener, flags)?));
+        let next = listener.async_io(Interest::READABLE, accept_waiting);
         let accepted = tokio::select! {
             biased;
             _ = &mut stop => return,
@@ -35,7 +37,7 @@ pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, handles: &[Han
                 let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) else { continue };
                 let handle = handles.iter().min_by_key(|handle| handle.load.load(Relaxed)).expect("there is a worker");
                 handle.load.fetch_add(1, Relaxed);
-                let _ = handle.connections.send(Arrival { stream: stream.into(), peer, is_tls }).await;
+                let _ = handle.connections.send(Arrival { stream: stream.into(), peer, local, is_tls }).await;
             }
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => {
@@ -47,4 +49,12 @@ pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, handles: &[Han
             }
         }
     }
+}
+
+/// Asks first, because an `accept` that finds nothing still makes a socket, and frees it again.
+fn accept_waiting(listener: &TcpListener) -> io::Result<(OwnedFd, Option<SocketAddrAny>)> {
+    if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) == Ok(0) {
+        return Err(io::ErrorKind::WouldBlock.into());
+    }
+    Ok(acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?)
 }

@@ -225,7 +225,12 @@ impl AsyncWrite for Socket {
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        // Once hyper has dropped the reply's body, its buffer holds all that is left.
+        let is_last = self.watch.closes_after_reply.get() && self.watch.link.activity().0 == Activity::Idle;
+        let written = match is_last.then(|| self.stream.try_write_last(bytes)).flatten() {
+            Some(length) => Poll::Ready(Ok(length)),
+            None => Pin::new(&mut self.stream).poll_write(context, bytes),
+        };
         self.note_stall(written.is_pending());
         if self.watch.is_multiplexed.get() {
             self.watch.link.enter(self.watch.link.activity().0);

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use rustix::net::{SendFlags, Shutdown, send, shutdown};
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
@@ -22,6 +23,16 @@ impl Stream {
             Self::Plain(tcp) => tcp,
             Self::Tls(tls) => &mut tls.get_mut().0.tcp,
         }
+    }
+
+    /// Writes bytes that nothing will follow, in one packet with the FIN. `None` leaves them to `poll_write`.
+    pub fn try_write_last(&self, bytes: &[u8]) -> Option<usize> {
+        let Self::Plain(tcp) = self else { return None };
+        let length = send(tcp, bytes, SendFlags::MORE | SendFlags::NOSIGNAL).ok()?;
+        if length == bytes.len() {
+            let _ = shutdown(tcp, Shutdown::Write);
+        }
+        Some(length)
     }
 
     /// Sends the connection's last bytes, as far as the socket takes them without waiting.

@@ -36,6 +36,8 @@ pub const EXTRA_SOCKETS: usize = HANDOVER_QUEUE + MAX_CLOSING;
 pub struct Arrival {
     pub stream: TcpStream,
     pub peer: SocketAddr,
+    /// Absent if the listener takes connections to every address.
+    pub local: Option<SocketAddr>,
     pub is_tls: bool,
 }
 
@@ -150,10 +152,10 @@ impl Host {
         self.connections.len() > self.capacity()
     }
 
-    fn admit(&'static self, Arrival { stream, peer, is_tls }: Arrival) {
+    fn admit(&'static self, Arrival { stream, peer, local, is_tls }: Arrival) {
         let share = Share(self);
         let Ok(stream) = tokio::net::TcpStream::from_std(stream) else { return };
-        let Ok(local) = stream.local_addr() else { return };
+        let Some(local) = local.or_else(|| stream.local_addr().ok()) else { return };
         if self.connections.len() >= self.capacity() {
             // Evicting an upload does not close its connection if that is HTTP/2, hence the second bound.
             if self.connections.len() >= 2 * self.capacity() + HANDOVER_QUEUE
@@ -166,7 +168,7 @@ impl Host {
         let mut watch = self.connections.add(Link::new(peer, local, self.pipeline.buffers.clone()));
         self.open.set(self.connections.len());
         let tls = self.settings.tls.as_ref().and_then(|tls| tls.acceptor.as_ref()).filter(|_| is_tls);
-        // Others are served as they are, so that no stranger can name an address.
+        // Only a trusted proxy's PROXY header is read, so that no other peer can forge its address.
         let is_proxied = self.settings.proxy_protocol && self.pipeline.site.proxies.trusts(watch.link.peer.ip());
         spawn_local(async move {
             let stream = if is_proxied || tls.is_some() {

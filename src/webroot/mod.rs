@@ -7,7 +7,7 @@ use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
@@ -68,7 +68,8 @@ pub struct Root {
 
 impl Root {
     pub fn now(configured: &Path, links: Links) -> Option<Self> {
-        Some(Self { path: configured.canonicalize().ok()?, links })
+        let path = if is_canonical(configured) { configured.into() } else { configured.canonicalize().ok()? };
+        Some(Self { path, links })
     }
 
     pub fn file(&self, name: &[u8]) -> PathBuf {
@@ -173,6 +174,13 @@ pub fn open_plain(root: &Path, name: &[u8]) -> Option<fs::File> {
         opened => opened,
     };
     opened.ok().map(Into::into)
+}
+
+/// It takes two system calls, where `canonicalize` takes one for each step of the path.
+fn is_canonical(path: &Path) -> bool {
+    path.is_absolute()
+        && !path.components().any(|step| step == Component::ParentDir)
+        && openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS).is_ok()
 }
 
 /// Only a site with `merge_slashes = false` has such paths. They must not get past a route for their folder.
