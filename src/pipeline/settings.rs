@@ -74,6 +74,14 @@ pub struct Settings {
 #[serde(transparent)]
 struct Networks(#[serde(deserialize_with = "units::networks")] Vec<IpNet>);
 
+/// serde would list only the content's own keys, as if the route had no others.
+fn reword_unknown_key(invalid: Invalid) -> Invalid {
+    if !invalid.message.starts_with(&format!("unknown field `{}`", invalid.key)) {
+        return invalid;
+    }
+    Invalid::new(invalid.key, "a route with this `content` has no such key")
+}
+
 /// What routes refer to in the rest of the config.
 pub struct Shared<'a> {
     pub pools: &'a BTreeMap<String, &'static Pool>,
@@ -113,7 +121,8 @@ impl Settings {
             sources,
             disk,
         };
-        let (content, defaults) = Content::read(self.content, std::mem::take(&mut self.content_keys), &surroundings)?;
+        let (content, defaults) = Content::read(self.content, std::mem::take(&mut self.content_keys), &surroundings)
+            .map_err(reword_unknown_key)?;
         let site = |name: &String| {
             sites.position(name).ok_or_else(|| Invalid::new("site", format!("there is no [site.{name}]")))
         };

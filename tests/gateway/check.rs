@@ -47,7 +47,7 @@ fn an_unknown_key_is_an_error_in_any_table() {
     assert_invalid(Config::new().server("wokers = 2 # here"), "wokers");
     assert_invalid(Config::new().identity("cookie_name = 'a' # here"), "cookie_name");
     assert_invalid(Config::new().journal("memory_size = '1MiB' # here"), "memory_size");
-    assert_invalid(Config::new().beacon("max_bytes = 1 # here"), "max_bytes");
+    assert_blames("check", &Config::new().beacon("max_bytes = 1 # here").text(), &["max_bytes", "has no such key"]);
     assert_invalid(Config::new().sink("a", "type = 'file'\npath = 'a'\nrotate = true # here"), "rotate");
     assert_invalid(Config::new().table("[sinks] # here", ""), "sinks");
 }
