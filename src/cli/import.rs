@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::Args;
 
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigText};
 use crate::import;
 use crate::logging::Stderr;
 
@@ -36,7 +36,7 @@ pub fn run(Arguments { nginx, php_fpm, prefix, output }: &Arguments) -> anyhow::
         .with_context(|| format!("cannot write {} as a new file", output.display()))?;
     imported.remarks.iter().for_each(|remark| Stderr::line(remark));
     // The config may be for another machine, which has the folders and users that this one lacks.
-    match Source::read(Some(output)).and_then(|source| Config::parse(&source).map(drop)) {
+    match ConfigText::read(Some(output)).and_then(|source| Config::parse(&source).map(drop)) {
         Ok(()) => println!("{} is written, and is valid", output.display()),
         Err(error) => println!("{} is written, but `beacongate check` fails here: {error:#}", output.display()),
     }

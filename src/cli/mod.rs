@@ -13,7 +13,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigText};
 use crate::logging;
 
 /// An analytics beacon gateway. With no command it serves.
@@ -58,7 +58,7 @@ enum Command {
 
 #[derive(Args)]
 struct Serve {
-    /// Without one: /t.gif and /batch on 127.0.0.1:8080, records to stdout
+    /// Without one: /t.gif, /batch and /beacon.js on 127.0.0.1:8080, admin on 127.0.0.1:8081, records to stdout
     #[arg(short, long, value_name = "FILE")]
     config: Option<PathBuf>,
 }
@@ -76,8 +76,8 @@ pub fn main() -> ExitCode {
         Command::Server | Command::Drain(_) => {}
         // If the config is wrong, the server says how.
         Command::Serve(Serve { config }) => {
-            let settings =
-                Source::read(config.as_deref()).and_then(|source| Config::table::<logging::Settings>(&source, "log"));
+            let settings = ConfigText::read(config.as_deref())
+                .and_then(|source| Config::table::<logging::Settings>(&source, "log"));
             settings.unwrap_or_default().apply();
         }
         _ => logging::Settings::default().apply(),
@@ -92,7 +92,7 @@ pub fn main() -> ExitCode {
         Command::Import(arguments) => import::run(&arguments),
         Command::Replay(arguments) => replay::run(&arguments),
         Command::Drain(arguments) => drain::run(&arguments),
-        Command::Check { config } => Source::read(Some(&config)).and_then(|source| {
+        Command::Check { config } => ConfigText::read(Some(&config)).and_then(|source| {
             Config::parse(&source)?;
             println!("{source} is valid");
             Ok(())

@@ -9,7 +9,7 @@ use anyhow::{Context, bail};
 use clap::Args;
 
 use crate::admin;
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigText};
 use crate::logging::printable;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -35,7 +35,7 @@ pub struct Remote {
 
 impl Arguments {
     pub fn remote(&self) -> anyhow::Result<Remote> {
-        let source = Source::read(self.config.as_deref())?;
+        let source = ConfigText::read(self.config.as_deref())?;
         let settings: admin::Settings = Config::table(&source, "admin")?;
         let mut address =
             self.admin.or(settings.listen.first().copied()).with_context(|| format!("{source} has no admin.listen"))?;

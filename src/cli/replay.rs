@@ -12,7 +12,7 @@ use jiff::civil::DateTime;
 use jiff::tz::TimeZone;
 
 use crate::beacon::Gunzip;
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigText};
 use crate::journal::{Entry, Subscription};
 use crate::record::parts::Joiner;
 use crate::record::saved::{self, Line, Saved};
@@ -60,7 +60,7 @@ struct Replay<'a> {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<()> {
-    let source = Source::read(Some(&arguments.config))?;
+    let source = ConfigText::read(Some(&arguments.config))?;
     let name = &arguments.sink;
     let sinks = Config::parse(&source)?.sinks;
     let names = sinks.iter().map(|sink| sink.subscription.sink.as_str()).collect::<Vec<_>>().join(", ");

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 
 use crate::admin::{Admin, Entrance, Monitor, Predecessor};
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigText};
 use crate::journal::{Journal, Shutdown};
 use crate::lua::DictFolder;
 use crate::master::control::{FromServer, Handover, JournalDirs, Listen, Needs};
@@ -54,7 +54,7 @@ pub async fn run() -> anyhow::Result<()> {
 }
 
 async fn start(control: &mut Channel) -> anyhow::Result<Running> {
-    let source = control.receive::<Source>().await?;
+    let source = control.receive::<ConfigText>().await?;
     let config = Config::parse(&source)?;
     config.log.apply();
     let tls_addresses = config.server.tls.as_ref().map_or(&[][..], |tls| &tls.listen);
@@ -89,7 +89,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     }
     let mut dicts = DictFolder::new(&config.journal.memory_dir);
     credentials.assume()?;
-    dicts.open(&config.site.program, &config.journal)?;
+    dicts.open(&config.gateway.program, &config.journal)?;
 
     let predecessor = Predecessor::meet(&config.journal.memory_dir);
     let subscriptions = config.sinks.iter().map(|sink| sink.subscription.clone()).collect();
@@ -98,7 +98,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let mut deliveries = Deliveries::start(config.sinks, &config.journal, &journal)?;
     journal.new_cursors().try_for_each(|cursor| deliveries.deliver(cursor))?;
 
-    let (server, mut for_admin) = (Server::start(config.server, config.site, writers)?, Vec::new());
+    let (server, mut for_admin) = (Server::start(config.server, config.gateway, writers)?, Vec::new());
     let mut origins = Vec::new();
     for (listen, listener) in listeners {
         if listen.is_admin {

@@ -2,14 +2,14 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use super::Source;
+use super::ConfigText;
 
 /// Of `memory_dir` and `spill_dir`.
 pub const PARENTS: [&str; 2] = ["/dev/shm", "/var/tmp"];
 
 /// The same on each run of this user and file. Links are not followed, so that it stays the same when `current`
 /// points at a new release.
-pub fn name(source: &Source, user: u32) -> String {
+pub fn name(source: &ConfigText, user: u32) -> String {
     let mut plain = PathBuf::new();
     for component in source.path.iter().flat_map(|path| path.components()) {
         if component != Component::ParentDir || !plain.pop() {

@@ -5,18 +5,18 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use super::Source;
+use super::ConfigText;
 use crate::units::{self, Invalid};
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
 pub struct Document<'a> {
-    source: &'a Source,
+    source: &'a ConfigText,
     root: Value<'a>,
 }
 
 impl<'a> Document<'a> {
-    pub fn parse(source: &'a Source) -> anyhow::Result<Self> {
+    pub fn parse(source: &'a ConfigText) -> anyhow::Result<Self> {
         let table = DeTable::parse(&source.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = line_at(source, offset);
@@ -87,7 +87,7 @@ fn odd_character(text: &str, fault: usize) -> Option<char> {
     after.chars().chain(before.chars().rev()).find(|each| !each.is_ascii() && !each.is_alphanumeric())
 }
 
-fn line_at(source: &Source, offset: usize) -> usize {
+fn line_at(source: &ConfigText, offset: usize) -> usize {
     source.text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 

@@ -3,7 +3,7 @@
 pub mod default_folders;
 mod document;
 mod sinks;
-mod source;
+mod text;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,7 +11,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
-pub use source::Source;
+pub use text::ConfigText;
 
 use crate::beacon::{identity, privacy};
 use crate::content::Disk;
@@ -19,7 +19,7 @@ use crate::enrich::{self, Enricher};
 use crate::intake::{self, SourceSettings};
 use crate::os::Credentials;
 use crate::os::opener::Opener;
-use crate::pipeline::{Route, RouteSettings, Router, Shared, Site, SiteSettings, Sites};
+use crate::pipeline::{Gateway, Route, RouteSettings, Router, Shared, SiteSettings, Sites};
 use crate::request::Proxies;
 use crate::units::Invalid;
 use crate::{admin, journal, logging, lua, php, server, sink};
@@ -31,7 +31,7 @@ pub struct Config {
     pub admin: admin::Settings,
     pub log: logging::Settings,
     pub journal: journal::Settings,
-    pub site: Site,
+    pub gateway: Gateway,
     pub pools: Vec<&'static php::Pool>,
     /// Opens the files of static routes, if there are any.
     pub opener: Option<&'static Opener>,
@@ -58,18 +58,18 @@ struct Tables {
 
 impl Config {
     /// An error names the file, the line and the key.
-    pub fn parse(source: &Source) -> anyhow::Result<Self> {
+    pub fn parse(source: &ConfigText) -> anyhow::Result<Self> {
         Document::parse(source)?.settle(|document| Self::build(document, source))
     }
 
     /// Reads one table, for a process that has no use for the rest, or no right to the files that it names.
-    pub fn table<T: Default + DeserializeOwned>(source: &Source, name: &str) -> anyhow::Result<T> {
+    pub fn table<T: Default + DeserializeOwned>(source: &ConfigText, name: &str) -> anyhow::Result<T> {
         let mut document = Document::parse(source)?;
         document.keep_only(name);
         Ok(document.settle(Document::read::<BTreeMap<String, T>>)?.remove(name).unwrap_or_default())
     }
 
-    fn build(document: &Document, source: &Source) -> Result<Self, Invalid> {
+    fn build(document: &Document, source: &ConfigText) -> Result<Self, Invalid> {
         let Tables {
             mut server,
             admin,
@@ -140,7 +140,7 @@ impl Config {
         program.check_modules()?;
         let sinks = sinks::read(sink, &folder, &routes, &mut program.settings)?;
 
-        let site = Site {
+        let gateway = Gateway {
             router: Router::new(routes, sites),
             identity,
             privacy: privacy.resolve().map_err(|invalid| invalid.under("privacy"))?,
@@ -153,7 +153,7 @@ impl Config {
             program,
         };
         let (pools, opener) = (pools.into_values().collect(), disk.into_opener());
-        Ok(Self { credentials, server, admin, log, journal, site, pools, opener, sinks })
+        Ok(Self { credentials, server, admin, log, journal, gateway, pools, opener, sinks })
     }
 }
 

@@ -86,7 +86,7 @@ impl Intake {
     fn check_source(&mut self, rules: &'static Rules, request: &Request) -> Result<(), Refusal> {
         let Some(call) = self.call.as_ref().filter(|_| !rules.sources.all.is_empty()) else { return Ok(()) };
         let source = rules.sources.identify(&call.keys, request.time)?;
-        // Events that are read again have been paid for.
+        // Events that are decoded again have already counted against the rate limit.
         if !self.source.replace(source).is_some_and(|earlier| std::ptr::eq(earlier, source)) {
             source
                 .admit(self.batch.events.len())

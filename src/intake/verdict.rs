@@ -30,7 +30,7 @@ pub fn verdict(case: Case) -> Verdict {
         Case { state: State::AwaitingScript | State::Denied | State::Committed, .. } => Verdict::Nothing,
         Case { consent: Consent::OptedOut, .. } => Verdict::OptedOut,
         Case { takes_events: false, .. } => Verdict::Access,
-        // A client that has left will not send its events again. Any other has its error, and retries or gives up.
+        // A client that has left will not send its events again. One that gets an error decides whether to retry.
         Case { refusal: Some(refusal), .. } if !matches!(refusal, Refusal::Abandoned | Refusal::ScriptFailed) => {
             Verdict::Nothing
         }

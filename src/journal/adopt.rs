@@ -6,13 +6,14 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Subscription;
+use super::claims::claims;
 use super::damage::is_lasting;
 use super::folders::{self, Tier};
 use super::format::{self, HEADER};
 use super::mapping::Mapped;
 use super::space::{self, Space};
 use super::stream::{Segment, Stream};
-use super::{Subscription, succession};
 
 /// The right to adopt, which one server has at a time. So an adopted stream needs no lock, or open file, of its own.
 pub struct Adopter {
@@ -97,7 +98,7 @@ fn add_slots(stream: &mut Stream, cursors: BTreeMap<String, Option<(u64, Vec<Str
     });
     // Waiting records are one sink's alone. If no cursor says whose, all sinks get them.
     let newcomers_start = if stream.is_waiting && !cursors.is_empty() { u64::MAX } else { 0 };
-    for (subscription, position) in succession::claims(configured, saved.collect(), newcomers_start) {
+    for (subscription, position) in claims(configured, saved.collect(), newcomers_start) {
         stream.add_slot(subscription, position);
     }
     for renamed in cursors.keys().filter(|sink| stream.slots.iter().all(|slot| slot.subscription.sink != **sink)) {

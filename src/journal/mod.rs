@@ -13,6 +13,7 @@
 mod adopt;
 mod backlog;
 mod census;
+mod claims;
 mod compaction;
 mod compactor;
 mod cursor;
@@ -30,7 +31,6 @@ mod space;
 mod spill;
 mod stream;
 mod subscription;
-mod succession;
 mod waiting;
 mod writer;
 

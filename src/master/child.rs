@@ -14,7 +14,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use super::binary::Binary;
 use super::control::{FromServer, Handover};
 use super::resources::Resources;
-use crate::config::Source;
+use crate::config::ConfigText;
 use crate::os::Channel;
 
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -34,7 +34,7 @@ pub struct Child {
 
 impl Child {
     /// Returns once the server is ready. A server that fails to start changes nothing.
-    pub async fn start(binary: &Binary, source: &Source, resources: &mut Resources) -> anyhow::Result<Self> {
+    pub async fn start(binary: &Binary, source: &ConfigText, resources: &mut Resources) -> anyhow::Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
         let process = binary.command().arg("server").stdin(OwnedFd::from(theirs)).kill_on_drop(true).spawn();
         let mut child = Self {
@@ -54,7 +54,7 @@ impl Child {
         greeting.map(|()| child)
     }
 
-    async fn greet(&mut self, source: &Source, resources: &mut Resources) -> anyhow::Result<()> {
+    async fn greet(&mut self, source: &ConfigText, resources: &mut Resources) -> anyhow::Result<()> {
         // If a send fails, the receive after it says why.
         let _ = self.control.send(source).await;
         let FromServer::Needs(needs) = self.receive().await? else { bail!("the server spoke out of turn") };

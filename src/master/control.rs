@@ -1,7 +1,7 @@
 //! What the master and a server say to each other, over a socket that is the server's stdin.
 //!
 //! ```text
-//! master: Source            server: Needs, or Failed
+//! master: ConfigText        server: Needs, or Failed
 //! master: the sockets       server: Ready, or Failed
 //! master: Handover, if the server is replaced
 //! ```

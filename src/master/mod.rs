@@ -25,7 +25,7 @@ pub use backlog::{journal_of_another_user, stranded_journals};
 pub use resources::lock_journal;
 pub use signals::{Signal, Signals};
 
-use crate::config::Source;
+use crate::config::ConfigText;
 use crate::os::Backoff;
 use binary::Binary;
 use child::Child;
@@ -40,7 +40,7 @@ const START_GRACE: Duration = Duration::from_secs(5);
 struct Master {
     /// The last binary and config that worked. A crash must not bring an untried release or edit into service.
     binary: Binary,
-    source: Source,
+    source: ConfigText,
     resources: Resources,
     current: Option<Child>,
     /// The server that `current` replaced, until it has drained. No reload starts before then.
@@ -55,7 +55,7 @@ pub async fn run(config: Option<&Path>) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let mut master = Master {
         binary: Binary::open(&path::absolute(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()))?)?,
-        source: Source::read(config)?,
+        source: ConfigText::read(config)?,
         resources: Resources::default(),
         current: None,
         old: None,
@@ -128,7 +128,7 @@ impl Master {
     }
 
     async fn reload(&mut self) -> anyhow::Result<()> {
-        let source = Source::read(self.source.path.as_deref())?;
+        let source = ConfigText::read(self.source.path.as_deref())?;
         let binary = Binary::open(&self.binary.path)?;
         self.renew_locks()?;
         let child = Child::start(&binary, &source, &mut self.resources).await?;

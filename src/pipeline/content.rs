@@ -28,7 +28,7 @@ pub async fn answer_after_failure(exchange: &mut Exchange) -> Result<(), Refusal
 
 async fn respond(exchange: &mut Exchange, route: &'static Route) -> Result<(), Halt> {
     let Exchange { worker, request, reply, identity, intake, values, .. } = exchange;
-    let (body_limits, default_type) = (route.body_limits(worker.site.body_timeout), route.default_type.as_ref());
+    let (body_limits, default_type) = (route.body_limits(worker.gateway.body_timeout), route.default_type.as_ref());
     let visit =
         Visit { request, reply, identity, intake, values, body_limits, default_type, is_scripted: route.is_scripted };
     match route.content.respond(visit).await? {

@@ -88,7 +88,7 @@ impl Exchange {
     }
 
     pub fn choose_route(&mut self) -> Result<(), Refusal> {
-        let route = self.worker.site.router.choose(&mut self.request)?;
+        let route = self.worker.gateway.router.choose(&mut self.request)?;
         (self.route, self.request.named_route) = (Some(route), None);
         self.is_for_app |= !matches!(route.body, BodyHandling::InMemory);
         if route.content.rules().is_some() || !self.intake.has_read_events() {
@@ -129,7 +129,7 @@ impl Exchange {
             streamed,
             default_type: self.route.and_then(|route| route.default_type.as_ref()),
             topics,
-            redaction: &self.worker.site.privacy.redaction,
+            redaction: &self.worker.gateway.privacy.redaction,
         }
     }
 

@@ -64,7 +64,7 @@ pub fn word_refusal(Exchange { worker, request, intake, reply, .. }: &mut Exchan
     *reply = refusal.into();
     intake.refuse(refusal, request, reply);
     match refusal {
-        Refusal::MethodNotAllowed => _ = reply.headers.insert(ALLOW, worker.site.router.allowed_methods(request)),
+        Refusal::MethodNotAllowed => _ = reply.headers.insert(ALLOW, worker.gateway.router.allowed_methods(request)),
         Refusal::JournalFull => _ = reply.headers.insert(RETRY_AFTER, worker.store.retry_after().into()),
         Refusal::RateLimited => _ = reply.headers.insert(RETRY_AFTER, (intake.wait.as_secs() + 1).into()),
         _ => {}

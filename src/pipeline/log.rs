@@ -72,12 +72,12 @@ fn try_commit(exchange: &mut Exchange, extent: Extent, may_wait: bool) -> Result
     // A client that is told of the failure will send its request again.
     let has_hidden_failure = script_error.is_some() && reply.status.as_u16() < 500;
     let recording = home.and_then(|route| route.recording.as_ref());
-    let recording = recording.or(worker.site.script_failures.as_ref().filter(|_| has_hidden_failure));
+    let recording = recording.or(worker.gateway.script_failures.as_ref().filter(|_| has_hidden_failure));
     let ending = Ending {
         recording: recording.filter(|recording| extent == Extent::All || recording.takes_events),
         view: View { streamed: outlet.streamed, ..View::new(request, reply, identity, values) },
-        treatment: worker.site.treatment(),
-        policy: worker.site.policy(),
+        treatment: worker.gateway.treatment(),
+        policy: worker.gateway.policy(),
         refusal: exchange.refusal,
         script_error,
         has_hidden_failure,

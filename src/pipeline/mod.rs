@@ -1,6 +1,7 @@
 //! The life of a request: a route is chosen, and the phases run in order.
 
 mod access;
+mod admit;
 mod body_filter;
 mod content;
 mod detour;
@@ -33,7 +34,7 @@ pub use route::Route;
 pub use router::Router;
 pub use settings::{Settings as RouteSettings, Shared};
 pub use sites::{Settings as SiteSettings, Sites};
-pub use worker::{Site, Worker};
+pub use worker::{Gateway, Worker};
 
 use crate::request::{Refusal, ReplyBody, Request};
 use exchange::{Exchange, Halt};
@@ -51,7 +52,7 @@ async fn produce(exchange: &mut Exchange) -> Result<(), Refusal> {
     for _ in 0..=MAX_REDIRECTS {
         let phases = async {
             exchange.choose_route()?;
-            access::admit(exchange).await?;
+            admit::run(exchange).await?;
             rewrite::run(exchange).await?;
             access::run(exchange).await?;
             content::run(exchange).await

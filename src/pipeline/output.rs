@@ -42,7 +42,7 @@ pub async fn flush(exchange: &mut Exchange) -> Result<Flushed, Refusal> {
         exchange.request.hold.set(0);
         let backlog = Backlog::new(&exchange.request.link, exchange.size());
         // An HTTP/2 client can stall a stream without stalling its socket.
-        let has_room = tokio::time::timeout(exchange.worker.site.send_timeout, exchange.outlet.has_room()).await;
+        let has_room = tokio::time::timeout(exchange.worker.gateway.send_timeout, exchange.outlet.has_room()).await;
         drop(backlog);
         exchange.request.hold.set(exchange.size());
         has_room.is_ok_and(|has_room| has_room).then_some(()).ok_or(Refusal::Abandoned)?;

@@ -23,7 +23,7 @@ pub fn run(exchange: &Exchange) {
         }
         None => return,
     };
-    let censor = Censor::new(worker.site.policy(), request, identity, &intake.findings);
+    let censor = Censor::new(worker.gateway.policy(), request, identity, &intake.findings);
     let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(500)]).into_owned();
     // Only on a route that takes events is it known where a query has its write key.
     let is_shown = intake.purpose().is_some() && identity.consent != Consent::OptedOut;

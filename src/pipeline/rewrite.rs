@@ -20,7 +20,7 @@ pub async fn run(exchange: &mut Exchange) -> Result<(), Halt> {
             }
         }
     }
-    let censor = Censor::new(worker.site.policy(), request, identity, &intake.findings);
+    let censor = Censor::new(worker.gateway.policy(), request, identity, &intake.findings);
     for (name, template) in route.vars.iter() {
         let view = View::new(request, reply, identity, values);
         let value = template.render(&view, b"");

@@ -18,8 +18,8 @@ const MAX_CAPTURED: usize = 64 * MIB;
 impl Worker {
     /// Runs the scripts' `init`. `place` is this worker's number, and how many there are.
     pub fn start_lua(&'static self, place: (usize, usize)) -> anyhow::Result<()> {
-        if !self.site.program.is_empty() {
-            let _ = self.lua.set(Runtime::start(&self.site.program, self, place)?);
+        if !self.gateway.program.is_empty() {
+            let _ = self.lua.set(Runtime::start(&self.gateway.program, self, place)?);
         }
         Ok(())
     }

@@ -59,7 +59,7 @@ impl Rig {
         let shared =
             Shared { pools: &Default::default(), sources: &Default::default(), sites: &Sites::default(), disk: &disk };
         let route = settings.build("", &shared, &mut program).unwrap();
-        let site = Site {
+        let gateway = Gateway {
             enricher: crate::enrich::Enricher::open(&Default::default(), "".as_ref()).unwrap(),
             router: Router::new(vec![route], Sites::default()),
             identity: Default::default(),
@@ -71,7 +71,7 @@ impl Rig {
             script_failures: None,
             program,
         };
-        let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(site)), writer, Buffers::new(1 << 20, 1))));
+        let worker = Box::leak(Box::new(Worker::new(Box::leak(Box::new(gateway)), writer, Buffers::new(1 << 20, 1))));
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let test = test(Self { worker, cursor, _folder: folder });
         LocalSet::new()
@@ -84,7 +84,7 @@ impl Rig {
         let (worker, end) = (self.worker, |port| ([127, 0, 0, 1], port).into());
         let link = Rc::new(Link::new(end(1), end(2), worker.buffers.clone()));
         let service = service_fn(move |request| {
-            life::run(Exchange::new(worker, Request::new(request, link.clone(), &worker.site.proxies)), handle)
+            life::run(Exchange::new(worker, Request::new(request, link.clone(), &worker.gateway.proxies)), handle)
         });
         spawn_local(http1::Builder::new().serve_connection(TokioIo::new(server), service));
         client.write_all(format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();

@@ -23,7 +23,7 @@ const REFUSED: Metric = Metric::new("requests_refused_total", "Requests that the
 const SPARE_HEADERS: usize = 48;
 
 /// The settings that all workers share. They last as long as the process.
-pub struct Site {
+pub struct Gateway {
     pub router: Router,
     pub identity: identity::Settings,
     pub privacy: privacy::Settings,
@@ -37,7 +37,7 @@ pub struct Site {
     pub script_failures: Option<Recording>,
 }
 
-impl Site {
+impl Gateway {
     pub(super) fn treatment(&'static self) -> Treatment {
         Treatment { privacy: &self.privacy, enricher: &self.enricher }
     }
@@ -48,7 +48,7 @@ impl Site {
 }
 
 pub struct Worker {
-    pub site: &'static Site,
+    pub gateway: &'static Gateway,
     pub buffers: Rc<Buffers>,
     /// Replies ask their clients to close the connection.
     pub is_draining: Cell<bool>,
@@ -65,15 +65,15 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(site: &'static Site, writer: Writer, buffers: Rc<Buffers>) -> Self {
+    pub fn new(gateway: &'static Gateway, writer: Writer, buffers: Rc<Buffers>) -> Self {
         Self {
-            site,
+            gateway,
             buffers,
             is_draining: Cell::new(false),
             in_flight: Cell::new(0),
             store: Store::new(writer),
             lua: OnceCell::new(),
-            cookies: Cookies::new(site.identity.clone()),
+            cookies: Cookies::new(gateway.identity.clone()),
             requests: ["1xx", "2xx", "3xx", "4xx", "5xx"].map(|class| REQUESTS.labelled("status", class)),
             refused: Refusal::ALL.iter().map(|refusal| REFUSED.labelled("reason", refusal.label())).collect(),
             spare_headers: Cell::default(),

@@ -1,11 +1,11 @@
 //! A request and its reply, as the phases see them. All of it stays on the worker that accepted it.
 
+mod allow;
 pub mod authorization;
 mod body;
 mod body_stream;
 mod buffers;
 mod client;
-mod clients;
 pub mod cookies;
 pub mod form;
 mod host_name;
@@ -28,11 +28,11 @@ use hyper::http::request::Parts;
 use jiff::Timestamp;
 use uuid::Uuid;
 
+pub use allow::Clients;
 pub use body::{Body, BodyLimits};
 pub use body_stream::{BodyStream, Flow};
 pub use buffers::{Account, Buffers, Hold, Rank};
 pub use client::{FORWARDED_FOR, FORWARDED_PROTO, Proxies};
-pub use clients::Clients;
 pub use host_name::HostName;
 pub use link::{Activity, Backlog, Duplex, Link, Tunnel};
 pub use path::{encode_path, normalise_path, normalise_unmerged};

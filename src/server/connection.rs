@@ -51,7 +51,7 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         if let Some(bytes) = raw_target.take().or_else(|| target_with_fragment(&watch.link.head.borrow())) {
             request.extensions_mut().insert(RawTarget { bytes });
         }
-        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.site.proxies))
+        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.gateway.proxies))
     });
 
     let ending = loop {

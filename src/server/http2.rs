@@ -91,7 +91,7 @@ pub async fn serve(host: &'static Host, socket: &mut Socket, watch: &Rc<Watch>) 
         }
         let turn = Turn::take(&streams);
         // hyper accepts all the streams that have come before it runs the first.
-        let mut request = Request::new(request, Rc::new(watch.link.stream()), &worker.site.proxies);
+        let mut request = Request::new(request, Rc::new(watch.link.stream()), &worker.gateway.proxies);
         request.hold.set(request.size());
         pipeline::respond(worker, request).inspect(move |response| {
             let size = response.as_ref().map_or(0, |response| headers_size(response.headers()));

@@ -26,7 +26,7 @@ use tokio::sync::watch;
 pub use settings::Settings;
 
 use crate::journal::Writer;
-use crate::pipeline::Site;
+use crate::pipeline::Gateway;
 use worker::Handle;
 
 /// Files that the gateway needs besides its clients' sockets.
@@ -41,11 +41,11 @@ pub struct Server {
 
 impl Server {
     /// Starts a worker for each writer.
-    pub fn start(settings: Settings, site: Site, writers: Vec<Writer>) -> anyhow::Result<Self> {
-        let (settings, site) = (&*Box::leak(Box::new(fit_file_limit(settings))), &*Box::leak(Box::new(site)));
+    pub fn start(settings: Settings, gateway: Gateway, writers: Vec<Writer>) -> anyhow::Result<Self> {
+        let (settings, gateway) = (&*Box::leak(Box::new(fit_file_limit(settings))), &*Box::leak(Box::new(gateway)));
         crate::request::allow_temp_files(settings.max_temp_files);
         let started =
-            writers.into_iter().enumerate().map(|(number, writer)| worker::start(settings, site, number, writer));
+            writers.into_iter().enumerate().map(|(number, writer)| worker::start(settings, gateway, number, writer));
         let (handles, workers) = started.collect::<anyhow::Result<(Vec<_>, _)>>()?;
         Ok(Self { handles: handles.into(), workers, accepting: watch::Sender::new(()) })
     }

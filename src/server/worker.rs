@@ -19,7 +19,7 @@ use super::stream::Stream;
 use super::{Settings, connection, http2, opening};
 use crate::journal::Writer;
 use crate::metrics::{Metric, Tally};
-use crate::pipeline::{self, Site};
+use crate::pipeline::{self, Gateway};
 use crate::request::{Buffers, Link, Refusal};
 
 const OPEN: Metric = Metric::new("connections", "Open client connections.");
@@ -63,7 +63,7 @@ pub struct Host {
 
 pub fn start(
     settings: &'static Settings,
-    site: &'static Site,
+    gateway: &'static Gateway,
     number: usize,
     writer: Writer,
 ) -> anyhow::Result<(Handle, JoinHandle<()>)> {
@@ -75,7 +75,7 @@ pub fn start(
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
         let host: &Host = Box::leak(Box::new(Host {
             settings,
-            pipeline: pipeline::Worker::new(site, writer, Buffers::new(settings.max_buffered, settings.workers)),
+            pipeline: pipeline::Worker::new(gateway, writer, Buffers::new(settings.max_buffered, settings.workers)),
             http1: connection::protocol(settings),
             http2: http2::protocol(settings),
             connections: Connections::default(),
@@ -169,7 +169,7 @@ impl Host {
         self.open.set(self.connections.len());
         let tls = self.settings.tls.as_ref().and_then(|tls| tls.acceptor.as_ref()).filter(|_| is_tls);
         // Only a trusted proxy's PROXY header is read, so that no other peer can forge its address.
-        let is_proxied = self.settings.proxy_protocol && self.pipeline.site.proxies.trusts(watch.link.peer.ip());
+        let is_proxied = self.settings.proxy_protocol && self.pipeline.gateway.proxies.trusts(watch.link.peer.ip());
         spawn_local(async move {
             let stream = if is_proxied || tls.is_some() {
                 Box::pin(self.open(stream, &mut watch, is_proxied, tls)).await

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, ensure};
 use serde::de::{IntoDeserializer, value};
 
-use crate::config::{Config, Source};
+use crate::config::{Config, ConfigText};
 use crate::journal::{self, Journal, Owed, Shutdown};
 use crate::master::control::JournalDirs;
 use crate::master::{self, Signal, Signals};
@@ -47,7 +47,7 @@ struct Drain<'a> {
 pub async fn run(arguments: &Arguments) -> anyhow::Result<()> {
     let mut signals = Signals::new()?;
     let Config { credentials, log, journal: settings, sinks, .. } =
-        Config::parse(&Source::read(Some(&arguments.config))?)?;
+        Config::parse(&ConfigText::read(Some(&arguments.config))?)?;
     log.apply();
     let folders = vec![settings.memory_dir.clone(), settings.spill_dir.clone()];
     let home = JournalDirs { folders, user: credentials.user, group: credentials.group };

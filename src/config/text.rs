@@ -7,13 +7,13 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
-pub struct Source {
+pub struct ConfigText {
     /// Absolute. Absent for the built-in config.
     pub path: Option<PathBuf>,
     pub text: String,
 }
 
-impl Source {
+impl ConfigText {
     pub fn read(path: Option<&Path>) -> anyhow::Result<Self> {
         let Some(path) = path else { return Ok(Self { path: None, text: include_str!("default.toml").into() }) };
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -32,7 +32,7 @@ impl Source {
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for ConfigText {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         self.path.as_deref().unwrap_or(Path::new("the built-in config")).display().fmt(formatter)
     }
