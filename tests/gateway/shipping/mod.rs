@@ -6,6 +6,7 @@ mod container;
 mod host;
 mod rotation;
 mod tarball;
+mod training;
 
 use std::env;
 use std::fs::{self, Permissions};
