@@ -21,7 +21,7 @@ end
 
 function senders.logger(line)
     if not logger.initted() then
-        assert(logger.init({ path = legacy.socket_path, drop_limit = 2 ^ 26, periodic_flush = 1 }))
+        assert(logger.init({ path = legacy.socket_path, timeout = 60000, drop_limit = 2 ^ 26, periodic_flush = 1 }))
     end
     assert(logger.log(frame(line)))
 end
