@@ -68,7 +68,7 @@ def main() -> None:
     what = parser.add_mutually_exclusive_group(required=True)
     what.add_argument("binary", nargs="?", type=Path, help="the gateway to run")
     what.add_argument("--check", action="store_true", help="only look for the programs that the training needs")
-    parser.add_argument("--rounds", type=int, default=100, help="of about 700 requests each; default: 100")
+    parser.add_argument("--rounds", type=int, default=50, help="of about 700 requests each; default: 50")
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
