@@ -1,5 +1,6 @@
 """The gateway under training: its folder, its start and its stop."""
 
+import gzip
 import os
 import pwd
 import random
@@ -90,4 +91,5 @@ class Gateway:
 
     def filed_records(self) -> Counter[str]:
         """How many records of each topic the file sink has written."""
-        return Counter({path.stem: path.read_bytes().count(b"\n") for path in self.folder.glob("records/*.jsonl")})
+        files = {path.name.removesuffix(".jsonl.gz"): path for path in self.folder.glob("records/*.jsonl.gz")}
+        return Counter({topic: gzip.decompress(path.read_bytes()).count(b"\n") for topic, path in files.items()})
