@@ -99,10 +99,13 @@ pub fn committed_end(segment: &[u8]) -> Option<usize> {
 pub fn write_entry(space: &mut [u8], seed: u32, topic: &str, key: &[u8], time: i64, pieces: &[&[u8]]) -> usize {
     let (head, rest) = space.split_first_chunk_mut::<ENTRY_HEADER>().expect("space was reserved");
     let mut length = 0;
-    [topic.as_bytes(), key].iter().chain(pieces).filter(|piece| !piece.is_empty()).for_each(|piece| {
-        rest[length..length + piece.len()].copy_from_slice(piece);
+    let mut append = |piece: &[u8]| {
+        rest[length..][..piece.len()].copy_from_slice(piece);
         length += piece.len();
-    });
+    };
+    append(topic.as_bytes());
+    append(key);
+    pieces.iter().filter(|piece| !piece.is_empty()).for_each(|piece| append(piece));
     head[0] = MARKER;
     head[5] = u8::try_from(topic.len()).expect("topics are validated");
     head[6..8].copy_from_slice(&u16::try_from(key.len()).expect("keys are validated").to_le_bytes());

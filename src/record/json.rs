@@ -1,10 +1,10 @@
 //! Appends JSON strings and fields to a buffer.
 
-use super::plain_length;
+use super::escapes::is_plain_ascii;
 
 /// Appends `text` as a JSON string. Bytes that are not UTF-8 become U+FFFD.
 pub fn string(out: &mut Vec<u8>, text: &[u8]) {
-    if plain_length(text) == text.len() && text.is_ascii() {
+    if is_plain_ascii(text) {
         out.reserve(text.len() + 2);
         out.push(b'"');
         out.extend_from_slice(text);
