@@ -143,3 +143,19 @@ fn a_reply_that_breaks_off_is_a_reset_for_an_http_1_0_client() {
     let request = Request::post("/run", "ngx.say(('x'):rep(3e5)) ngx.sleep(0.05) error('x')").http_1_0();
     assert_eq!(gateway.connect().try_send(&request).unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
 }
+
+#[test]
+fn a_client_that_asks_to_close_gets_all_of_a_reply_of_any_size_and_then_the_end() {
+    let gateway = Config::new().runner("").start();
+    for (size, parts) in [(0, 1), (1, 1), (1, 3), (70_000, 1), (70_000, 3), (9_000_000, 1)] {
+        let code =
+            format!("for part = 1, {parts} do if part > 1 then ngx.flush() end ngx.print(('x'):rep({size})) end");
+        let request = || Request::post("/run", &code);
+        for request in [request().header("Connection", "close"), request().http_1_0()] {
+            let mut connection = gateway.connect();
+            let reply = connection.send(&request);
+            assert_eq!((reply.status, reply.body.len()), (200, size * parts));
+            connection.assert_closes_silently();
+        }
+    }
+}
