@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use hyper::Version;
 use hyper::body::{Body, Incoming};
-use hyper::header::CONNECTION;
+use hyper::header::{CONNECTION, UPGRADE};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -119,10 +119,11 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     }
 }
 
-/// As a proxy does that keeps no connections.
+/// As a proxy does that keeps no connections. An upgrade may yet make a tunnel of it.
 fn asks_to_close(request: &hyper::Request<Incoming>) -> bool {
     let wish = request.headers().get(CONNECTION);
     wish.map_or(request.version() == Version::HTTP_10, |wish| wish.as_bytes().eq_ignore_ascii_case(b"close"))
+        && !request.headers().contains_key(UPGRADE)
 }
 
 /// hyper cuts a target at `#`.

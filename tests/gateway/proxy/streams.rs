@@ -126,3 +126,15 @@ fn a_websocket_that_a_filter_turns_down_gets_no_tunnel() {
     assert_eq!((reply.status, reply.header("Upgrade")), (403, None));
     assert_eq!(peer.0.read(&mut [0]).unwrap(), 0);
 }
+
+#[test]
+fn a_websocket_stays_open_behind_a_proxy_that_passes_on_only_its_upgrade_header() {
+    let upstream = Upstream::new();
+    let gateway = upstream.behind("");
+    let mut client = connect(&gateway);
+    client.write("GET /ws HTTP/1.1\r\nHost: a\r\nConnection: close\r\nUpgrade: websocket\r\n\r\n");
+    let mut peer = upstream.accept();
+    peer.answer("HTTP/1.1 101 Go\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\nhello");
+    assert!(client.head()[0].starts_with("HTTP/1.1 101"));
+    assert_eq!(client.read(5), "hello");
+}
