@@ -47,7 +47,7 @@ def two_workers(side: Side) -> Figures:
     user = "user root;" if os.geteuid() == 0 else ""
     setup = Setup(
         gateway={"workers = 1": "workers = 2"},
-        peer={"master_process off;": f"worker_processes 2; {user}", ":@PORT@;": ":@PORT@ reuseport;"},
+        peer={"master_process off;": f"worker_processes 2; {user}", " deferred;": " deferred reuseport;"},
         cores=processes.SERVER_PAIR,
     )
     return full_load(traffic.pixel(), setup, side)

@@ -27,7 +27,7 @@ key = "{keys}/key.pem"
 
 [identity]"""
 # Like the gateway, it issues tickets. A session cache beside them would only add to its work.
-PEER = """listen 127.0.0.1:{port} ssl http2;
+PEER = """listen 127.0.0.1:{port} ssl http2 deferred;
         ssl_certificate {keys}/certificate.pem;
         ssl_certificate_key {keys}/key.pem;
         ssl_protocols TLSv1.2 TLSv1.3;

@@ -98,7 +98,7 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let mut deliveries = Deliveries::start(config.sinks, &config.journal, &journal)?;
     journal.new_cursors().try_for_each(|cursor| deliveries.deliver(cursor))?;
 
-    let (server, mut for_admin) = (Server::start(config.server, config.gateway, writers)?, Vec::new());
+    let (mut server, mut for_admin) = (Server::start(config.server, config.gateway, writers)?, Vec::new());
     let mut origins = Vec::new();
     for (listen, listener) in listeners {
         if listen.is_admin {
@@ -111,8 +111,6 @@ async fn start(control: &mut Channel) -> anyhow::Result<Running> {
     let entrance = Entrance::new(origins, Config::table(&source, "route").unwrap_or_default());
     let monitor = Monitor::new(&config.pools, journal.health(), entrance);
     let admin = Admin::start(config.admin, for_admin, monitor, config.journal.memory_dir, predecessor)?;
-    // This thread accepts connections from here on.
-    crate::os::never_preempt();
     Ok(Running { server, admin, pools, opener: config.opener, journal, dicts, deliveries, drain_timeout, stop_delay })
 }
 
@@ -137,7 +135,7 @@ impl Running {
                     }
                     // A new process mends this, where carrying on would fill the journal in silence.
                     let has_lost_a_thread =
-                        self.server.has_lost_a_worker() || self.deliveries.any_has_stopped() || self.journal.has_stopped();
+                        self.server.has_lost_a_thread() || self.deliveries.any_has_stopped() || self.journal.has_stopped();
                     ensure!(!has_lost_a_thread, "a thread has died");
                     ensure!(!self.pools.iter().any(Owner::has_given_up), "a PHP pool cannot go on");
                     ensure!(!self.opener.is_some_and(Opener::has_given_up), "static files cannot be opened");

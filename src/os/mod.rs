@@ -3,6 +3,7 @@
 mod backoff;
 mod channel;
 mod credentials;
+mod defer;
 mod lines;
 pub mod opener;
 mod scheduling;
@@ -13,6 +14,7 @@ mod unread;
 pub use backoff::Backoff;
 pub use channel::Channel;
 pub use credentials::Credentials;
+pub use defer::defer_accept;
 pub use lines::line_chunks;
 pub use scheduling::never_preempt;
 pub use subprocess::{Subprocess, connect_to_parent};

@@ -1,60 +1,61 @@
-//! Hands a listening socket's connections to the least loaded worker.
+//! Hands a listening socket's connections to the least loaded worker, on a thread that does nothing else.
 
-use std::io;
+use std::io::{self, PipeReader};
 use std::net::{SocketAddr, TcpListener};
-use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::net::{SocketAddrAny, SocketFlags, acceptfrom_with};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::Errno;
+use rustix::net::{SocketFlags, acceptfrom_with};
 
 use super::worker::{Arrival, Handle};
 use crate::logging::Throttle;
+use crate::os;
 
-/// Unlike tokio's own listener, this one leaves the accepted sockets for their workers to register.
-#[allow(unsafe_code)]
-pub fn register(listener: TcpListener) -> io::Result<AsyncFd<TcpListener>> {
-    // SAFETY: a `TcpListener` owns its descriptor, and keeps it open until it is dropped.
-    Ok(unsafe { AsyncFd::register_with_interest(listener, Interest::READABLE) }?)
-}
-
-/// Runs until `stop` is ready, and never drops a connection that it has accepted.
-pub async fn accept(listener: AsyncFd<TcpListener>, is_tls: bool, handles: &[Handle], stop: impl Future) {
-    let mut stop = std::pin::pin!(stop);
-    let local = listener.get_ref().local_addr().ok().filter(|address| !address.ip().to_canonical().is_unspecified());
-    loop {
-        let next = listener.async_io(Interest::READABLE, accept_waiting);
-        let accepted = tokio::select! {
-            biased;
-            _ = &mut stop => return,
-            accepted = next => accepted,
-        };
-        match accepted {
-            Ok((stream, peer)) => {
-                let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) else { continue };
-                let handle = handles.iter().min_by_key(|handle| handle.load.load(Relaxed)).expect("there is a worker");
-                handle.load.fetch_add(1, Relaxed);
-                let _ = handle.connections.send(Arrival { stream: stream.into(), peer, local, is_tls }).await;
-            }
-            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
-            Err(error) => {
-                static LOG: Throttle = Throttle::new();
-                if LOG.allows() {
-                    tracing::error!("cannot accept connections: {error}");
+/// It runs until the other end of `stop` is closed, and never drops a connection that it has accepted.
+pub fn start(
+    listener: TcpListener,
+    is_tls: bool,
+    handles: Arc<[Handle]>,
+    stop: PipeReader,
+) -> io::Result<JoinHandle<()>> {
+    os::defer_accept(&listener);
+    let local = Some(listener.local_addr()?).filter(|address| !address.ip().to_canonical().is_unspecified());
+    thread::Builder::new().name("listener".into()).spawn(move || {
+        os::never_preempt();
+        while wait_for_connection(&listener, &stop) {
+            match acceptfrom_with(&listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC) {
+                Ok((stream, peer)) => {
+                    let Some(peer) = peer.and_then(|peer| SocketAddr::try_from(peer).ok()) else { continue };
+                    hand_over(Arrival { stream: stream.into(), peer, local, is_tls }, &handles);
                 }
-                tokio::time::sleep(Duration::from_millis(50)).await;
+                // During a reload, the other server may have taken it.
+                Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => {}
+                Err(error) => {
+                    static LOG: Throttle = Throttle::new();
+                    if LOG.allows() {
+                        tracing::error!("cannot accept connections: {}", io::Error::from(error));
+                    }
+                    thread::sleep(Duration::from_millis(50));
+                }
             }
         }
-    }
+    })
 }
 
-/// Asks first, because an `accept` that finds nothing still makes a socket, and frees it again.
-fn accept_waiting(listener: &TcpListener) -> io::Result<(OwnedFd, Option<SocketAddrAny>)> {
-    if poll(&mut [PollFd::new(listener, PollFlags::IN)], Some(&Timespec::default())) == Ok(0) {
-        return Err(io::ErrorKind::WouldBlock.into());
-    }
-    Ok(acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?)
+/// False once it is time to stop.
+fn wait_for_connection(listener: &TcpListener, stop: &PipeReader) -> bool {
+    let mut watched = [PollFd::new(listener, PollFlags::IN), PollFd::new(stop, PollFlags::IN)];
+    // After a signal, `accept` finds nothing and the wait starts again.
+    let _ = poll(&mut watched, None);
+    watched[1].revents().is_empty()
+}
+
+fn hand_over(arrival: Arrival, handles: &[Handle]) {
+    let handle = handles.iter().min_by_key(|handle| handle.load.load(Relaxed)).expect("there is a worker");
+    handle.load.fetch_add(1, Relaxed);
+    let _ = handle.connections.blocking_send(arrival);
 }

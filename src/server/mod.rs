@@ -15,13 +15,12 @@ mod tunnel;
 mod wire;
 mod worker;
 
-use std::io;
+use std::io::{self, PipeWriter};
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use rustix::process::{Resource, getrlimit, setrlimit};
-use tokio::sync::watch;
 
 pub use settings::Settings;
 
@@ -34,9 +33,10 @@ const OTHER_FILES: u64 = 256;
 
 pub struct Server {
     handles: Arc<[Handle]>,
-    workers: Vec<JoinHandle<()>>,
+    /// The workers, and one for each listener.
+    threads: Vec<JoinHandle<()>>,
     /// Dropped to stop the accepting.
-    accepting: watch::Sender<()>,
+    accepting: Vec<PipeWriter>,
 }
 
 impl Server {
@@ -46,25 +46,25 @@ impl Server {
         crate::request::allow_temp_files(settings.max_temp_files);
         let started =
             writers.into_iter().enumerate().map(|(number, writer)| worker::start(settings, gateway, number, writer));
-        let (handles, workers) = started.collect::<anyhow::Result<(Vec<_>, _)>>()?;
-        Ok(Self { handles: handles.into(), workers, accepting: watch::Sender::new(()) })
+        let (handles, threads) = started.collect::<anyhow::Result<(Vec<_>, _)>>()?;
+        Ok(Self { handles: handles.into(), threads, accepting: Vec::new() })
     }
 
-    pub fn listen(&self, listener: TcpListener, is_tls: bool) -> io::Result<()> {
-        let (listener, handles, mut stop) =
-            (listener::register(listener)?, self.handles.clone(), self.accepting.subscribe());
-        tokio::spawn(async move { listener::accept(listener, is_tls, &handles, stop.changed()).await });
+    pub fn listen(&mut self, listener: TcpListener, is_tls: bool) -> io::Result<()> {
+        let (stop, accepting) = io::pipe()?;
+        self.threads.push(listener::start(listener, is_tls, self.handles.clone(), stop)?);
+        self.accepting.push(accepting);
         Ok(())
     }
 
-    pub fn has_lost_a_worker(&self) -> bool {
-        self.workers.iter().any(JoinHandle::is_finished)
+    pub fn has_lost_a_thread(&self) -> bool {
+        self.threads.iter().any(JoinHandle::is_finished)
     }
 
     /// Stops accepting, and waits for the open requests for up to `drain_timeout`.
     pub async fn drain(self) {
         drop((self.accepting, self.handles));
-        let _ = tokio::task::spawn_blocking(|| self.workers.into_iter().for_each(|worker| drop(worker.join()))).await;
+        let _ = tokio::task::spawn_blocking(|| self.threads.into_iter().for_each(|thread| drop(thread.join()))).await;
     }
 }
 
