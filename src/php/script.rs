@@ -2,6 +2,7 @@
 //!
 //! php-cgi runs whatever file it is given, a `.jpg` included, so this is the only guard.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
@@ -115,7 +116,9 @@ impl Layout {
             return None;
         }
         // Under a top folder that is newer than the pool, only the configured name keeps `admin_ini` locked.
-        let is_locked = self.locked_folders.iter().any(|folder| root.path.starts_with(folder));
+        let real = root.path.as_os_str().as_bytes();
+        let top_folder = OsStr::from_bytes(&real[..webroot::step_ends(real).next().unwrap_or_default()]);
+        let is_locked = self.locked_folders.iter().any(|folder| folder.as_os_str() == top_folder);
         let root = if is_locked { &root.path } else { &self.root };
         Some(Script { root: root.clone(), name: name.into(), path_info: path_info.into() })
     }

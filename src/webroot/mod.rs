@@ -7,7 +7,7 @@ use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::Errno;
@@ -176,11 +176,12 @@ pub fn open_plain(root: &Path, name: &[u8]) -> Option<fs::File> {
     opened.ok().map(Into::into)
 }
 
-/// It takes two system calls, where `canonicalize` takes one for each step of the path.
+/// `path` is a folder's, with no `.` in it. This takes one system call, and `canonicalize` one for each step.
 fn is_canonical(path: &Path) -> bool {
-    path.is_absolute()
-        && !path.components().any(|step| step == Component::ParentDir)
-        && openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS).is_ok()
+    // A folder cannot be opened for writing, so there is nothing to close. A link on the way is another error.
+    let opened = || openat2(CWD, path, OFlags::WRONLY | OFlags::DIRECTORY, Mode::empty(), ResolveFlags::NO_SYMLINKS);
+    let may_climb = path.as_os_str().as_bytes().windows(2).any(|pair| pair == b"..");
+    path.is_absolute() && !may_climb && matches!(opened(), Err(Errno::ISDIR))
 }
 
 /// Only a site with `merge_slashes = false` has such paths. They must not get past a route for their folder.
