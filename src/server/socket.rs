@@ -9,10 +9,12 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::pin::Pin;
 use std::rc::Rc;
+use std::sync::LazyLock;
 use std::task::{Context, Poll, ready};
 use std::time::Instant;
 
 use bytes::{Buf, Bytes};
+use memchr::memmem::Finder;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
@@ -180,8 +182,14 @@ impl Socket {
 /// The length of `input` through its first empty line, which is how both a head and a chunked body end. A line end
 /// in the first two bytes counts, because its line may have begun in the read before.
 fn through_empty_line(input: &[u8]) -> usize {
-    let is_empty_line = |&end: &usize| matches!(input[..end], [] | [b'\r'] | [.., b'\n'] | [.., b'\n', b'\r']);
-    memchr::memchr_iter(b'\n', input).find(is_empty_line).map_or(input.len(), |end| end + 1)
+    static AFTER_A_LINE: LazyLock<[Finder; 2]> = LazyLock::new(|| [Finder::new(b"\n\r\n"), Finder::new(b"\n\n")]);
+    match input {
+        [b'\n', ..] => 1,
+        [b'\r', b'\n', ..] => 2,
+        _ => AFTER_A_LINE.iter().fold(input.len(), |end, finder| {
+            finder.find(&input[..end]).map_or(end, |start| start + finder.needle().len())
+        }),
+    }
 }
 
 impl AsyncRead for Socket {
@@ -249,5 +257,25 @@ impl AsyncWrite for Socket {
     /// The connection closes the socket itself, once it has had the last word.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_text_is_cut_after_its_first_empty_line() {
+        for (length, number) in (0..9).flat_map(|length| (0..3_usize.pow(length)).map(move |number| (length, number))) {
+            let input: Vec<u8> = (0..length).map(|place| b"a\r\n"[number / 3_usize.pow(place) % 3]).collect();
+            let mut expected = 0;
+            for line in input.split_inclusive(|&byte| byte == b'\n') {
+                expected += line.len();
+                if matches!(line, b"\n" | b"\r\n") {
+                    break;
+                }
+            }
+            assert_eq!(through_empty_line(&input), expected, "{}", input.escape_ascii());
+        }
     }
 }
