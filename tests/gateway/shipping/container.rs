@@ -97,7 +97,12 @@ mod as_root {
             let mut command = program("unshare");
             command.args(["--mount", "--pid", "--kill-child", "sh", "-c", CONFINE, "sh"]);
             command.arg(in_example(r"sizeLimit: (\d+M)i")).args(found("Containerfile", r"(?m)^USER (.+)").split(':'));
-            command.args(["env", "--ignore-environment", &found("Containerfile", r"(?m)^ENV (.+)")]);
+            command.args([
+                "env",
+                "--default-signal",
+                "--ignore-environment",
+                &found("Containerfile", r"(?m)^ENV (.+)"),
+            ]);
             command.arg(format!("BEACONGATE_DRAIN_TIMEOUT={}", in_example(r"DRAIN_TIMEOUT, value: (\w+)")));
             command.arg(format!("{}=secret", in_example(r"name: (\w+)\s+valueFrom")));
             command.arg(found("Containerfile", r#"(?m)^ENTRYPOINT \["(.+)"\]"#)).args(arguments);
