@@ -68,12 +68,13 @@ impl Params {
 
     fn add(&mut self, encoded: &[u8], charset: Option<Charset>) -> Option<Range<usize>> {
         let start = self.text.len();
-        self.text.reserve(encoded.len().max(if start == 0 { 128 } else { 0 }));
+        self.text.reserve(if start == 0 { 256 } else { 0 });
         percent::decode_into(encoded, &mut self.text);
         if let Some(text) = charset.and_then(|charset| charset.decode(&self.text[start..])) {
             self.text.splice(start.., text);
         }
-        str::from_utf8(&self.text[start..]).ok().map(|_| start..self.text.len())
+        let added = &self.text[start..];
+        (added.is_ascii() || str::from_utf8(added).is_ok()).then_some(start..self.text.len())
     }
 
     /// Writes `params`, with each name's first value, and `params_repeated`.

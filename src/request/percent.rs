@@ -1,5 +1,6 @@
 //! Percent-decoding as forms use it. It is the largest cost of a batch, hence written by hand.
 
+const BLOCK: usize = 32;
 const NOT_HEX: u8 = 0xff;
 const HEX: [u8; 256] = {
     let mut table = [NOT_HEX; 256];
@@ -21,9 +22,9 @@ pub fn decode(encoded: &[u8]) -> Vec<u8> {
 /// Appends the decoded bytes. `+` is a space, and a `%` without two hex digits stays as it is.
 pub fn decode_into(encoded: &[u8], out: &mut Vec<u8>) {
     let start = out.len();
-    out.resize(start + encoded.len(), 0);
-    let (read, written) = blocks::decode(encoded, &mut out[start..]);
-    let length = written + decode_plainly(&encoded[read..], &mut out[start + written..]);
+    out.resize(start + encoded.len() + BLOCK, 0);
+    let room = &mut out[start..];
+    let length = blocks::decode(encoded, room).unwrap_or_else(|| decode_plainly(encoded, room));
     out.truncate(start + length);
 }
 
@@ -44,13 +45,17 @@ fn decode_plainly(mut rest: &[u8], out: &mut [u8]) -> usize {
     written
 }
 
-/// 32 bytes at a time, with no branch on what they are. In encoded JSON a branch would be a coin toss.
+/// A block at a time, with no branch on what they are. In encoded JSON a branch would be a coin toss.
 #[cfg(target_arch = "x86_64")]
 mod blocks {
     use std::arch::x86_64::*;
 
+    use super::BLOCK;
+
     /// A block, and the digits of an escape that starts at its end.
-    const WINDOW: usize = 34;
+    const WINDOW: usize = BLOCK + 2;
+    /// Less is quicker a byte at a time.
+    const LEAST: usize = 8;
 
     /// For each set of eight bytes to keep, their places in order.
     const PLACES: [u64; 256] = {
@@ -62,16 +67,16 @@ mod blocks {
         table
     };
 
-    /// Decodes all but the last few bytes into `out`, which is as long. Returns how many it read and wrote.
+    /// `out` is a block longer than `encoded`. Returns how many bytes it wrote, unless it leaves the work to others.
     #[allow(unsafe_code)]
-    pub fn decode(encoded: &[u8], out: &mut [u8]) -> (usize, usize) {
-        let can = encoded.len() >= WINDOW && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
+    pub fn decode(encoded: &[u8], out: &mut [u8]) -> Option<usize> {
+        let can = encoded.len() >= LEAST && is_x86_feature_detected!("avx2") && is_x86_feature_detected!("popcnt");
         // SAFETY: the processor has the instructions.
-        if can { unsafe { decode_blocks(encoded, out) } } else { (0, 0) }
+        can.then(|| unsafe { decode_blocks(encoded, out) })
     }
 
     #[target_feature(enable = "avx2,popcnt")]
-    fn decode_blocks(encoded: &[u8], out: &mut [u8]) -> (usize, usize) {
+    fn decode_blocks(encoded: &[u8], out: &mut [u8]) -> usize {
         let all = |byte: u8| _mm256_set1_epi8(byte as i8);
         let at_most = |bytes, bound| _mm256_cmpeq_epi8(_mm256_min_epu8(bytes, all(bound)), bytes);
         // Each byte's value as a hex digit, and whether it is one.
@@ -82,7 +87,17 @@ mod blocks {
             (value, _mm256_or_si256(at_most(digit, 9), at_most(letter, 5)))
         };
         let (mut read, mut written, mut digits) = (0, 0, 0_u64);
-        while let Some(window) = encoded[read..].first_chunk::<WINDOW>() {
+        let mut padded;
+        while read < encoded.len() {
+            let window = match encoded[read..].first_chunk::<WINDOW>() {
+                Some(window) => window,
+                // Zeros are no digits, and pass as they are.
+                None => {
+                    padded = [0; WINDOW];
+                    padded[..encoded.len() - read].copy_from_slice(&encoded[read..]);
+                    &padded
+                }
+            };
             let load = |from: usize| {
                 let word = |index: usize| i64::from_le_bytes(window[from..].as_chunks().0[index]);
                 _mm256_set_epi64x(word(3), word(2), word(1), word(0))
@@ -96,22 +111,23 @@ mod blocks {
             digits |= escapes << 1 | escapes << 2;
             let (front, back) = (_mm256_castsi256_si128(decoded), _mm256_extracti128_si256(decoded, 1));
             let quarters = [front, _mm_srli_si128(front, 8), back, _mm_srli_si128(back, 8)];
-            let (room, mut used) = (&mut out[written..written + 32], 0);
+            let (room, mut used) = (&mut out[written..written + BLOCK], 0);
             for (quarter, kept) in quarters.into_iter().zip((!digits).to_le_bytes()) {
                 let packed = _mm_shuffle_epi8(quarter, _mm_cvtsi64_si128(PLACES[usize::from(kept)] as i64));
                 room[used..used + 8].copy_from_slice(&_mm_cvtsi128_si64(packed).to_le_bytes());
                 used += kept.count_ones() as usize;
             }
-            (read, written, digits) = (read + 32, written + used, digits >> 32);
+            (read, written, digits) = (read + BLOCK, written + used, digits >> BLOCK);
         }
-        (read + digits.count_ones() as usize, written)
+        let padding = read - encoded.len();
+        written - padding
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
 mod blocks {
-    pub fn decode(_encoded: &[u8], _out: &mut [u8]) -> (usize, usize) {
-        (0, 0)
+    pub fn decode(_encoded: &[u8], _out: &mut [u8]) -> Option<usize> {
+        None
     }
 }
 
