@@ -68,8 +68,9 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(worker: &'static Worker, request: Request) -> Self {
-        Self {
+    /// Boxed at once, because it is large and passes through several hands before its future is pinned.
+    pub fn new(worker: &'static Worker, request: Request) -> Box<Self> {
+        Box::new(Self {
             worker,
             route: None,
             home: None,
@@ -84,7 +85,7 @@ impl Exchange {
             detour: None,
             outlet: Outlet::default(),
             stage: Stage::Producing,
-        }
+        })
     }
 
     pub fn choose_route(&mut self) -> Result<(), Refusal> {

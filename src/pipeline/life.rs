@@ -49,7 +49,7 @@ async fn contain(phases: impl Future<Output = Result<(), Refusal>>) -> Result<()
 
 /// Is ready when the reply's head is. If the reply is streamed, the rest goes on as a task.
 pub fn run(
-    exchange: Exchange,
+    exchange: Box<Exchange>,
     produce: impl AsyncFnOnce(&mut Exchange) -> Result<(), Refusal> + 'static,
 ) -> impl Future<Output = io::Result<Response<ReplyBody>>> {
     let (worker, request, head) = (exchange.worker, &exchange.request, exchange.outlet.head());
@@ -73,10 +73,10 @@ pub fn run(
 }
 
 /// Logs and counts the request when it is dropped, as hyper does to it when its connection goes.
-struct Guard(Exchange);
+struct Guard(Box<Exchange>);
 
 impl Guard {
-    fn new(exchange: Exchange) -> Self {
+    fn new(exchange: Box<Exchange>) -> Self {
         exchange.worker.in_flight.update(|count| count + 1);
         Self(exchange)
     }
@@ -89,7 +89,7 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let exchange = &mut self.0;
+        let exchange = &mut *self.0;
         let _ = catch_unwind(AssertUnwindSafe(|| log::run_if_abandoned(exchange)));
         if exchange.request.depth == 0 {
             report::run(exchange);
