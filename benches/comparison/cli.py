@@ -7,7 +7,7 @@ last records are right. Figures are medians over the rounds, and MiB is peak res
 
 The Lua peer is Debian's nginx with OpenResty's module; the PHP peer is stock nginx + php-fpm, which opens
 a FastCGI connection per request. Missing Debian packages are installed, through sudo if need be.
-The whole set takes about 12 minutes, and needs 2 GiB free in /dev/shm and 1 GiB in /var/tmp.
+The whole set takes about 20 minutes after the build, and needs 2 GiB free in /dev/shm and 1 GiB in /var/tmp.
 """
 
 import argparse
