@@ -88,15 +88,19 @@ fn a_stalled_sink_keeps_only_its_own_records_and_gets_each_once_after_a_crash() 
 #[test]
 fn records_that_had_spilled_give_up_their_room_once_delivered_though_another_sink_is_still_down() {
     let (mut heavy, mut rare) = (Outlet::down(), Outlet::down());
-    let gateway = two_sinks(&only(&heavy, "beacon"), &only(&rare, "rare"), "memory_limit = '2MiB'").start();
-    let ledger = Load::start(&gateway, Traffic { batch_size: 1, pause: Duration::ZERO, ..mixed(6000) }).finish();
+    let config = two_sinks(&only(&heavy, "beacon"), &only(&rare, "rare"), "memory_limit = '2MiB'");
+    // With one client and one worker, each segment has a rare record or two: so it is merged, and none is just deleted.
+    let gateway = config.workers(1).start();
+    let paths = (0..50).map(|turn| if turn == 0 { "/rare" } else { "/t.gif" }).collect::<Vec<_>>().leak();
+    let traffic = Traffic { clients: 1, batch_size: 1, pause: Duration::ZERO, paths, ..mixed(6000) };
+    let ledger = Load::start(&gateway, traffic).finish();
     let (spilled, files) = (gateway.metric("journal_spill_bytes"), gateway.segments("spill").len());
     assert!(spilled > 8 * MIB, "{spilled}");
 
     heavy.set_up(true);
     assert_eq!(ledger.only("/t.gif").wait_for_all(|| heavy.lines()), 0);
     wait_until("the spill to shrink", || gateway.metric("journal_spill_bytes") < spilled / 12);
-    wait_until("small segments to be merged", || gateway.segments("spill").len() < files);
+    wait_until("small segments to be merged", || gateway.segments("spill").len() < files / 2);
     rare.set_up(true);
     assert_eq!(ledger.only("/rare").wait_for_all(|| rare.lines()), 0);
     wait_until("the spill to be freed", || gateway.metric("journal_spill_bytes") == 0);
