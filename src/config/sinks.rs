@@ -18,6 +18,7 @@ pub struct Head {
     r#type: sink::Type,
     #[serde(default, deserialize_with = "listed_topics")]
     topics: Vec<TopicPattern>,
+    takes_rejected: Option<bool>,
     #[serde(flatten)]
     keys: toml::Table,
 }
@@ -64,8 +65,11 @@ pub fn read(
         let key = format!("sink.{name}");
         super::check_name(&key, &name)?;
         let mut subscription = Subscription { sink: name, topics: head.topics.iter().map(|t| t.to_string()).collect() };
+        let takes_rejected = head.takes_rejected.unwrap_or(true);
+        let message = "needs `topics`, since the sink otherwise takes all";
+        Invalid::unless(takes_rejected || !head.topics.is_empty(), &format!("{key}.takes_rejected"), message)?;
         if !subscription.topics.is_empty() {
-            let taken = written.iter().filter(|written| subscription.takes_some_of(&written.topic));
+            let taken = written.iter().filter(|written| takes_rejected && subscription.takes_some_of(&written.topic));
             let brought: Vec<_> = taken.map(|written| written.rejected.to_string()).collect();
             subscription.topics.extend(brought);
             subscription.topics.sort();
@@ -75,7 +79,8 @@ pub fn read(
         sinks.push(sink::Settings::new(subscription, kind, rejected_topics.clone()));
     }
 
-    for Written { key, topic, .. } in &written {
+    let accepted = written.iter().map(|written| (&written.key, &*written.topic));
+    for (key, topic) in accepted.chain(written.iter().map(|written| (&written.key, &*written.rejected))) {
         let is_taken = sinks.iter().any(|sink| sink.subscription.takes(topic));
         let what = if topic.contains('*') { "all the topics of" } else { "the topic" };
         Invalid::unless(is_taken, key, format!("no sink takes {what} `{topic}`"))?;

@@ -1,7 +1,7 @@
 //! `access_log`: a topic for each destination, and the sinks that take them.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
@@ -11,17 +11,31 @@ use super::route::Route;
 use super::syntax::Directive;
 use super::table::{Table, fresh_name, string};
 use super::text::{Text, block, quote, variable_name};
+use crate::record::Topic;
 
 const COMBINED: &str = r#"$remote_addr - $remote_user [$time_local] "$request" $status $body_bytes_sent "$http_referer" "$http_user_agent""#;
 
 /// As TOML, which reads the environment.
 const KAFKA_TOPIC: &str = "\"${KAFKA_TOPIC}\"";
 const REJECTED_TOPIC: &str = "scripts.rejected";
+const REJECTED_FILE: &str = "rejected.jsonl";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Destination {
     File(String),
     Syslog(String),
+}
+
+impl Destination {
+    /// The folder of a regular log file. Rejected records get a file of their own there, since they are no log lines.
+    fn folder(&self) -> Option<&Path> {
+        let Self::File(path) = self else { return None };
+        Path::new(path).parent().filter(|folder| folder.is_absolute() && !is_device(folder))
+    }
+}
+
+fn is_device(folder: &Path) -> bool {
+    ["/dev", "/dev/fd"].iter().any(|devices| folder == Path::new(devices)) || folder.starts_with("/proc")
 }
 
 #[derive(Default)]
@@ -196,6 +210,7 @@ impl Sinks {
 
     pub fn tables(self) -> Vec<Table> {
         let (mut tables, mut names) = (Vec::new(), BTreeSet::from(["kafka".to_owned()]));
+        let mut rejected = IndexMap::<PathBuf, Vec<String>>::new();
         for (destination, topics) in self.destinations {
             let topics = Vec::from_iter(topics);
             let (kind, key, value, wanted) = match &destination {
@@ -206,6 +221,20 @@ impl Sinks {
             let mut sink = Table::new(format!("[sink.{name}]"));
             sink.text("type", kind);
             sink.text(key, value);
+            sink.list("topics", &topics);
+            if let Some(folder) = destination.folder() {
+                sink.raw("takes_rejected", false);
+                let kept = rejected.entry(folder.join(REJECTED_FILE)).or_default();
+                kept.extend(topics.iter().map(|topic| Topic::rejected_name(topic)));
+            }
+            names.insert(name);
+            tables.push(sink);
+        }
+        for (path, topics) in rejected {
+            let name = fresh_name("rejected", |name| names.contains(name));
+            let mut sink = Table::new(format!("[sink.{name}]")).about("Keeps the requests whose scripts have failed.");
+            sink.text("type", "file");
+            sink.text("path", &path.to_string_lossy());
             sink.list("topics", &topics);
             names.insert(name);
             tables.push(sink);

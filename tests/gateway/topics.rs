@@ -44,3 +44,17 @@ fn a_sink_takes_only_its_topics_and_their_rejected_ones() {
     let rest = Tail::new(gateway.path("rest.jsonl")).next_records(4);
     assert_eq!(topics(&rest), ["beacon", "beacon.rejected", "views", "beacon"]);
 }
+
+#[test]
+fn a_sink_may_leave_rejected_records_to_another() {
+    let file = |name: &str, keys: &str| format!("type = 'file'\npath = '{name}.jsonl'\n{keys}");
+    let config =
+        || Config::new().without_record_file().sink("good", &file("good", "topics = 'beacon'\ntakes_rejected = false"));
+    assert!(config().complaint().contains("no sink takes the topic `beacon.rejected`"));
+    assert!(config().sink("all", &file("all", "takes_rejected = false")).complaint().contains("needs `topics`"));
+
+    let gateway = config().sink("bad", &file("bad", "topics = 'beacon.rejected'")).start();
+    gateway.send(&Request::batch("[{},7,{}]")).assert_gif();
+    assert_eq!(topics(&Tail::new(gateway.path("good.jsonl")).next_records(2)), ["beacon", "beacon"]);
+    assert_eq!(topics(&Tail::new(gateway.path("bad.jsonl")).next_records(1)), ["beacon.rejected"]);
+}

@@ -178,6 +178,26 @@ fn run(name: &str, imports_pool: bool) {
     assert!(!cases.is_empty() && differences.is_empty(), "{differences}");
 }
 
+#[test]
+fn a_script_that_fails_leaves_only_log_lines_in_the_access_log() {
+    let folder = prepare("");
+    let http = r#"log_format short "$uri $status"; server { listen 127.0.0.1:@PORT@; access_log logs/a.log short;
+        location /one { empty_gif; log_by_lua_block { error("broken") } }
+        location /two { access_log logs/a.log short if=$arg_a; empty_gif; log_by_lua_block { error("broken") } } }"#;
+    let (mut gateway, port) = start_imported(folder.path(), http, None);
+    for case in ["GET /one?a=1", "GET /two?a=1"] {
+        assert_eq!(send(case, port).unwrap().status, 200);
+    }
+    gateway.signal(Signal::TERM);
+    gateway.wait();
+    let logs = logs(folder.path());
+    assert!(
+        logs["a.log"].contains(&"/one 200".into()) && logs["a.log"].iter().all(|line| line.ends_with(" 200")),
+        "{logs:?}"
+    );
+    assert_eq!(logs["rejected.jsonl"].iter().filter(|line| line.contains("script_error")).count(), 2, "{logs:?}");
+}
+
 macro_rules! configs {
     ($($test:ident: $file:literal, $imports_pool:literal;)*) => {$(
         #[test]
