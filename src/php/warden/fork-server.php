@@ -14,11 +14,21 @@ $libc = FFI::cdef('
     int kill(int, int);
     int prctl(int, unsigned long, unsigned long, unsigned long, unsigned long);
     int fcntl(int, int, ...);
+    int setenv(const char *, const char *, int);
+    int unsetenv(const char *);
     void _exit(int);
 ');
 // The listening socket is one of PHP's first descriptors. No program that a script runs may inherit it.
 for ($descriptor = 3; $descriptor < 64; $descriptor++) {
     $libc->fcntl($descriptor, F_SETFD, FD_CLOEXEC);
+}
+// These were for PHP's start. Scripts, and the programs that they run, get the pool's own environment.
+$libc->unsetenv('PHP_FCGI_MAX_REQUESTS');
+$scanned = preg_replace('/:[^:]*$/', '', getenv('PHP_INI_SCAN_DIR', true));
+if ($scanned === '') {
+    $libc->unsetenv('PHP_INI_SCAN_DIR');
+} else {
+    $libc->setenv('PHP_INI_SCAN_DIR', $scanned, 1);
 }
 $warden = stream_socket_client('unix://' . __DIR__ . '/fork.sock');
 stream_set_timeout($warden, -1);
@@ -38,9 +48,11 @@ while (($line = fgets($warden)) !== false || !feof($warden)) {
         }
         // The warden kills this process, which makes the worker its own child.
         fwrite($warden, getmypid() . " $worker\n");
-        while (true) {
-            sleep(60);
-        }
+        // If the warden dies first, its end shows here, and the fork server must be free to take the pool down.
+        do {
+            [$readable, $none] = [[$warden], null];
+        } while (!@stream_select($readable, $none, $none, null));
+        $libc->_exit(0);
     } elseif ($middle > 0) {
         $libc->waitpid($middle, null, 0);
     } else {

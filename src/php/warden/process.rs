@@ -47,6 +47,8 @@ pub async fn run() -> anyhow::Result<()> {
     let (mut messages, mut connections) = connect_to_parent()?;
     // PHP inherits this. The worker that has just handed it a request has more to hand out, and pixels to answer.
     crate::os::never_preempt();
+    // mimalloc has turned huge pages off for this process. PHP would inherit that too.
+    let _ = nix::sys::prctl::set_thp_disable(false);
     // Workers are forked as grandchildren of the fork server, and so become ours.
     process::set_child_subreaper(Some(process::getpid()))?;
 

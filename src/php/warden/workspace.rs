@@ -66,8 +66,8 @@ impl Workspace {
         self.path().join(name)
     }
 
-    /// Another name for this folder, for one PHP to find the ini file by as it starts. Programs that scripts run
-    /// inherit the name in `PHP_INI_SCAN_DIR`, but by then it has been removed.
+    /// Another name for this folder, for one PHP to find the ini file by as it starts. Without a fork server,
+    /// programs that scripts run inherit the name in `PHP_INI_SCAN_DIR`, but by then it has been removed.
     pub fn ini_link(&self) -> io::Result<TempPath> {
         let link = tempfile::Builder::new().prefix("ini-").make_in(self.path(), |path| symlink(".", path));
         link.map(NamedTempFile::into_temp_path)

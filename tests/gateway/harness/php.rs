@@ -43,6 +43,7 @@ impl Site {
             .script("pid.php", "echo getmypid();")
             .script("hold.php", "gate($_SERVER['QUERY_STRING']); echo getmypid();")
             .script("server.php", "echo json_encode($_SERVER);")
+            .script("ini.php", "echo php_ini_scanned_files();")
     }
 
     /// With a static pool.
@@ -232,8 +233,9 @@ impl Gateway {
 
     /// The folder with the pool's socket.
     pub fn pool_folder(&self) -> PathBuf {
-        let variables = self.get("/server.php").json();
-        Path::new(variables["PHP_INI_SCAN_DIR"].as_str().unwrap().rsplit(':').next().unwrap()).parent().unwrap().into()
+        // The pool's own ini file is read last, through a link in that folder.
+        let files = self.get("/ini.php").ok();
+        Path::new(files.rsplit(',').next().unwrap().trim()).ancestors().nth(2).unwrap().into()
     }
 
     /// Sends a request whose reply is to be read bit by bit.

@@ -13,7 +13,7 @@ const DUMP: &str = "array_walk($_FILES, function (&$file) { $file['tmp_name'] = 
 /// These differ from one request or server to the next, so they need only be there.
 const VARYING: &[&str] = &["REQUEST_TIME", "REQUEST_TIME_FLOAT", "REMOTE_PORT", "SERVER_PORT", "SERVER_SOFTWARE"];
 /// docs/php.md lists these differences.
-const ONLY_OURS: &[&str] = &["BEACONGATE_REQUEST_ID", "PHP_FCGI_MAX_REQUESTS", "PHP_INI_SCAN_DIR"];
+const ONLY_OURS: &[&str] = &["BEACONGATE_REQUEST_ID"];
 const HEADERS: &[&str] = &[
     "Content-Type",
     "Location",

@@ -142,3 +142,22 @@ fn kill_9_of_every_beacongate_process_at_once_leaves_no_php_process() {
     gateway.restart();
     traces.wait_until_gone();
 }
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn a_warden_that_dies_while_a_worker_is_being_forked_leaves_no_php_process() {
+    let mut gateway = site().start();
+    let (fork_server, warden) = (gateway.fork_server(), gateway.warden());
+    let proc =
+        |pid: Pid, file: &str| fs::read_to_string(format!("/proc/{0}/task/{0}/{file}", pid.as_raw_pid())).unwrap();
+    // The order for a new worker waits with the fork server, until the warden can no longer act on the answer.
+    kill_process(fork_server, Signal::STOP).unwrap();
+    gateway.get("/daemon.php").pid();
+    wait_until("the warden to ask for a worker", || proc(warden, "wchan").contains("unix_stream"));
+    [gateway.server(), warden].into_iter().for_each(|pid| kill_process(pid, Signal::STOP).unwrap());
+    kill_process(fork_server, Signal::CONT).unwrap();
+    wait_until("the fork", || !proc(fork_server, "children").is_empty());
+    kill_process(warden, Signal::KILL).unwrap();
+    gateway.kill();
+    wait_until("the fork server to end", || has_ended(fork_server));
+}

@@ -151,3 +151,10 @@ fn the_fastcgi_socket_is_in_a_private_folder() {
     assert!(folder.join("pool.sock").metadata().unwrap().file_type().is_socket());
     assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 }
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn workers_may_use_huge_pages_though_the_gateway_does_not() {
+    let gateway = Site::with_workers(1).script("a.php", "readfile('/proc/self/status');").start();
+    assert!(gateway.get("/a.php").ok().contains("THP_enabled:\t1\n"));
+}

@@ -132,3 +132,18 @@ fn a_route_with_a_topic_records_the_status_bytes_and_duration_of_each_request() 
         assert!(record["status"] == status && record["bytes"] == reply.body.len(), "{record:?}");
     }
 }
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn a_content_length_from_fastcgi_params_does_not_make_a_script_wait_for_a_body_that_is_empty() {
+    let site = Site::with_workers(1).script("a.php", "echo $_SERVER['CONTENT_LENGTH'];");
+    let gateway = site.pool("fastcgi_params = { CONTENT_LENGTH = '5' }\nread_timeout = '2s'").start();
+    assert_eq!(gateway.get("/a.php").ok(), "5");
+}
+
+#[test]
+#[ignore = "needs php-cgi"]
+fn a_script_sees_the_pools_own_folders_of_ini_files() {
+    let site = Site::with_workers(1).script("a.php", "echo $_SERVER['PHP_INI_SCAN_DIR'];");
+    assert_eq!(site.pool("env = { PHP_INI_SCAN_DIR = ':/absent' }").start().get("/a.php").ok(), ":/absent");
+}
