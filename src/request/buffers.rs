@@ -5,7 +5,7 @@
 //! A request is charged only when it waits: one that runs to its end at once, as a pixel does, is never refused.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Context, Poll, Waker};
@@ -13,6 +13,7 @@ use std::time::Instant;
 
 use tokio::task::{spawn_local, yield_now};
 
+use super::paused::Paused;
 use super::{Link, Refusal};
 use crate::metrics::{Metric, Tally};
 use crate::units::{KIB, MIB};
@@ -48,7 +49,7 @@ pub struct Buffers {
     /// What has been taken past the limit since the evicted last had their turn. Too much of it pauses other work.
     overdraft: Cell<usize>,
     /// The tasks that pause, by `Rank`.
-    paused: [RefCell<VecDeque<Waker>>; 3],
+    paused: [RefCell<Paused>; 3],
     is_clearing: Cell<bool>,
     evicted: Tally,
 }
@@ -198,7 +199,7 @@ impl Buffers {
     }
 
     pub fn pause<T>(&self, rank: Rank, context: &Context) -> Poll<T> {
-        self.paused[rank as usize].borrow_mut().push_back(context.waker().clone());
+        self.paused[rank as usize].borrow_mut().push(context.waker());
         Poll::Pending
     }
 
@@ -224,7 +225,7 @@ impl Buffers {
             while !self.is_overdrawn()
                 && let Some(paused) = paused()
             {
-                let next = || paused.borrow_mut().pop_front();
+                let next = || paused.borrow_mut().pop();
                 std::iter::from_fn(next).take(RESUMED_AT_ONCE).for_each(Waker::wake);
                 yield_now().await;
             }

@@ -11,6 +11,7 @@ pub mod form;
 mod host_name;
 mod link;
 mod path;
+mod paused;
 pub mod percent;
 mod refusal;
 mod reply;
