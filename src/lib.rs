@@ -42,6 +42,7 @@ mod os;
 mod units;
 
 pub use cli::main;
+pub use os::Allocator;
 
 /// What `benches/micro` times. It is not an API.
 #[doc(hidden)]

@@ -1,5 +1,5 @@
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: beacongate::Allocator = beacongate::Allocator;
 
 fn main() -> std::process::ExitCode {
     beacongate::main()

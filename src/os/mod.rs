@@ -1,5 +1,6 @@
-//! What the gateway needs of the operating system: users, descriptors, scheduling, and talk between its processes.
+//! What the gateway needs of the operating system: memory, users, descriptors, scheduling, and talk between its processes.
 
+mod allocator;
 mod backoff;
 mod channel;
 mod credentials;
@@ -11,6 +12,7 @@ mod subprocess;
 pub mod tls;
 mod unread;
 
+pub use allocator::Allocator;
 pub use backoff::Backoff;
 pub use channel::Channel;
 pub use credentials::Credentials;
