@@ -39,7 +39,9 @@ impl Beacon {
 
     pub fn decode(&self) -> Batch {
         let input = Input { query: self.query.as_bytes(), body: &self.body, ..Input::default() };
-        Decoder::new(NATIVE, LIMITS).decode(input, &mut Keys::default()).unwrap().batch
+        let mut batch = Batch::default();
+        Decoder::new(NATIVE, LIMITS).decode(input, &mut batch, &mut Keys::default()).unwrap();
+        batch
     }
 
     /// A sample that was rejected would time the wrong path.

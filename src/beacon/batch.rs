@@ -144,22 +144,25 @@ impl Batch {
     }
 
     pub fn records<'a>(&'a self, topic: &'a str, rejected_topic: &'a str) -> impl Iterator<Item = Record<'a>> {
-        self.events.iter().enumerate().filter(|(_, event)| !event.is_dropped).map(move |(index, event)| {
-            let (topic, content) = match &event.rejection {
-                Some(rejection) => (rejected_topic, Content::Rejected(rejection)),
-                None => (event.topic().map_or(topic, |chosen| chosen), Content::Event(self.slice(&event.json))),
-            };
-            let common = self.slice(&event.common);
-            let extra = if event.extra.is_empty() { &self.extra } else { &event.extra };
-            Record {
-                topic,
-                index,
-                sender: event.sender.as_deref(),
-                facts: &self.facts[event.facts.clone()],
-                content,
-                common,
-                extra: extra.as_bytes(),
-            }
-        })
+        self.events.iter().enumerate().filter(|(_, event)| !event.is_dropped).map(
+            #[inline(always)]
+            move |(index, event)| {
+                let (topic, content) = match &event.rejection {
+                    Some(rejection) => (rejected_topic, Content::Rejected(rejection)),
+                    None => (event.topic().map_or(topic, |chosen| chosen), Content::Event(self.slice(&event.json))),
+                };
+                let common = self.slice(&event.common);
+                let extra = if event.extra.is_empty() { &self.extra } else { &event.extra };
+                Record {
+                    topic,
+                    index,
+                    sender: event.sender.as_deref(),
+                    facts: &self.facts[event.facts.clone()],
+                    content,
+                    common,
+                    extra: extra.as_bytes(),
+                }
+            },
+        )
     }
 }

@@ -40,8 +40,8 @@ pub struct Decoder {
     pub guards_payloads: bool,
 }
 
+/// What decoding finds besides the batch.
 pub struct Decoded {
-    pub batch: Batch,
     /// Of the query and the body, with the payload unwrapped.
     pub size: usize,
     /// The body is a form as it stands.
@@ -71,9 +71,37 @@ impl Decoder {
     }
 
     /// Input that cannot be decoded becomes a rejected event. Only input past a limit is refused.
-    /// The keys that it holds join `keys`.
-    pub fn decode(&self, input: Input, keys: &mut Keys) -> Result<Decoded, Refusal> {
-        let (wrapping, limit, mut batch) = (&self.wrapping, self.limits.max_inflated, Batch::default());
+    /// It fills `batch`, which is empty, and the keys that it holds join `keys`.
+    #[inline(always)]
+    pub fn decode(&self, input: Input, batch: &mut Batch, keys: &mut Keys) -> Result<Decoded, Refusal> {
+        if let Some(size) = self.decode_pixel(input, batch) {
+            return Ok(Decoded { size, is_plain_form: false, stand_in: None, exposed: None });
+        }
+        self.decode_any(input, batch, keys)
+    }
+
+    /// A short cut for a query whose payload is JSON, with nothing to guard. Returns `Decoded::size`, or else
+    /// leaves `batch` empty.
+    #[inline(always)]
+    fn decode_pixel(&self, Input { query, body, declared }: Input, batch: &mut Batch) -> Option<usize> {
+        if !body.is_empty() || !declared.media_type.is_empty() || self.guards_payloads || self.key_places.exist() {
+            return None;
+        }
+        let mut params = Params::default();
+        let fields = params.read(query, self.wrapping.query_fields, None, |_, _| false).ok()?;
+        let text = percent::decode(fields.payload.filter(|_| fields.fault.is_none())?);
+        let list = self.wrapping.list.filter(|_| self.wrapping.has_list_in_query);
+        if !text.starts_with(b"{") || document::read(text.trim_ascii_end(), list, self.limits, batch).is_err() {
+            *batch = Batch::default();
+            return None;
+        }
+        params.write(batch);
+        Some(query.len() + text.len())
+    }
+
+    #[inline(never)]
+    pub(super) fn decode_any(&self, input: Input, batch: &mut Batch, keys: &mut Keys) -> Result<Decoded, Refusal> {
+        let (wrapping, limit) = (&self.wrapping, self.limits.max_inflated);
         let mut body = Payload::of_body(input, limit, self.key_places.exist() || self.exposes_addresses)?;
         let (charset, body_fault) = (input.declared.charset(), body.fault.take());
         let content = trim(&body.text);
@@ -102,7 +130,7 @@ impl Decoder {
                 payload.transcode(charset);
                 if payload.fault.is_none() {
                     let list = wrapping.list.filter(|_| !is_in_query || wrapping.has_list_in_query);
-                    payload.note(document::read(trim(&payload.text), list, self.limits, &mut batch))?;
+                    payload.note(document::read(trim(&payload.text), list, self.limits, batch))?;
                 }
             }
         }
@@ -111,18 +139,14 @@ impl Decoder {
         }
 
         let left_out = params.left_out.take();
-        params.write(&mut batch);
+        params.write(batch);
         let is_all_bad = batch.params.is_empty() && (query.fault.is_some() || form.fault.is_some());
         if fieldless == Some(Fieldless::Event) && payload.fault.is_none() && !is_all_bad {
             batch.make_event_of_params();
         }
         if self.key_places.exist() {
-            held_key |= self.key_places.take_all(
-                payload.text.to_mut(),
-                &mut batch,
-                keys,
-                self.listed.unwrap_or(&Keys::default()),
-            );
+            held_key |=
+                self.key_places.take_all(payload.text.to_mut(), batch, keys, self.listed.unwrap_or(&Keys::default()));
         }
         let is_exposed =
             self.exposes_addresses && payload.was_wrapped && mask::addresses(&payload.text).next().is_some();
@@ -157,21 +181,20 @@ impl Decoder {
             [] => StandIn::Body(payload.text.to_vec()),
         });
         let is_plain_form = is_form && matches!(body.text, Cow::Borrowed(_));
-        Ok(Decoded { batch, size, is_plain_form, stand_in, exposed: is_exposed.then(|| payload.text.into_owned()) })
+        Ok(Decoded { size, is_plain_form, stand_in, exposed: is_exposed.then(|| payload.text.into_owned()) })
     }
 }
 
 impl Wrapping {
     /// Whether a body has a payload field or, where fields alone make a record, starts as a form does.
     fn is_form(&self, body: &[u8]) -> bool {
-        let is_name = |name: &[u8]| {
-            name.first().is_some_and(|&first| first.is_ascii_alphanumeric() || first == b'_')
-                && name.iter().all(|byte| byte.is_ascii_alphanumeric() || b"_-.%[]".contains(byte))
-        };
-        let starts_as_form = || match form::split(body).next().map(form::name_and_value) {
-            // Base64 ends in `=` too.
-            Some((name, Some(_))) => is_name(name) && body[name.len()..].iter().any(|&byte| byte != b'='),
-            _ => false,
+        let is_in_name = |byte: &&u8| byte.is_ascii_alphanumeric() || b"_-.%[]".contains(byte);
+        let starts_as_form = || {
+            body.first().is_some_and(|&first| first.is_ascii_alphanumeric() || first == b'_') && {
+                let after_name = &body[body.iter().take_while(is_in_name).count()..];
+                // Base64 ends in `=` too.
+                after_name.starts_with(b"=") && after_name.iter().any(|&byte| byte != b'=')
+            }
         };
         let has_payload = || form::fields(body).any(|(name, _)| form::is_any(name, self.form_fields));
         !is_json(body)

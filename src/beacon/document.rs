@@ -96,6 +96,7 @@ impl Reader<'_> {
         broken.map_or(Ok(()), |(from, detail)| self.reject(detail, &text[from..]))
     }
 
+    #[inline(always)]
     fn push(&mut self, event: Event) -> Result<(), Refusal> {
         if self.batch.events.len() == self.limits.max_events {
             return Err(Refusal::TooManyEvents);

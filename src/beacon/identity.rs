@@ -146,14 +146,8 @@ impl Id {
 
     /// Takes `value`, unless an earlier cookie was valid or this one is not. Ids from an older system are kept.
     fn offer(&mut self, value: &[u8]) {
-        let allowed = |b: u8| b.is_ascii_alphanumeric() | (b == b'.') | (b == b'_') | (b == b'-');
-        if self.length > 0 || value.len() > MAX_ID || is_placeholder(value) {
-            return;
-        }
-        // Padded, so that the test is a few vector instructions.
-        self.bytes = [b'0'; MAX_ID];
-        self.bytes[..value.len()].copy_from_slice(value);
-        if self.bytes.iter().fold(true, |all, &byte| all & allowed(byte)) {
+        if self.length == 0 && value.len() <= MAX_ID && has_only_id_bytes(value) && !is_placeholder(value) {
+            self.bytes[..value.len()].copy_from_slice(value);
             self.length = value.len() as u8;
         }
     }
@@ -165,6 +159,16 @@ impl Id {
     /// Whether the id was made for this request. `None` if there is no id.
     pub fn novelty(&self) -> Option<bool> {
         (self.length > 0).then_some(self.origin == Origin::New)
+    }
+}
+
+fn has_only_id_bytes(text: &[u8]) -> bool {
+    let allowed = |b: u8| b.is_ascii_alphanumeric() | (b == b'.') | (b == b'_') | (b == b'-');
+    // With no early end, a block is a few vector instructions.
+    let all = |block: &[u8; 16]| block.iter().fold(true, |all, &byte| all & allowed(byte));
+    match text.last_chunk() {
+        Some(last) => text.as_chunks().0.iter().all(all) && all(last),
+        None => text.iter().copied().all(allowed),
     }
 }
 
@@ -267,6 +271,7 @@ impl Cookies {
         }
     }
 
+    #[inline(always)]
     pub fn identify(&self, headers: &HeaderMap, mode: Mode) -> Identity {
         let mut identity = Identity::default();
         if mode == Mode::Off {

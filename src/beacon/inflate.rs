@@ -3,12 +3,14 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use flate2::bufread::{DeflateDecoder, GzDecoder, ZlibDecoder};
+use flate2::{Decompress, FlushDecompress, Status};
 
 use super::scan::Failure;
 use crate::record::Fault;
 use crate::request::Refusal;
 
 const GZIP: &[u8] = &[0x1f, 0x8b];
+const GZIP_WINDOW_LOG: u8 = 15;
 /// 32 MiB. A frame names the memory that its decoder must set aside.
 const MAX_ZSTD_WINDOW_LOG: u32 = 25;
 
@@ -51,6 +53,10 @@ impl Compression {
 
     pub fn inflate(self, body: &[u8], limit: usize) -> Result<Vec<u8>, Failure> {
         let (mut rest, mut text) = (body, Vec::with_capacity(likely_size(body).min(limit) + 1));
+        if self == Self::Gzip && gunzip_at_once(body, &mut text) && text.len() <= limit {
+            return Ok(text);
+        }
+        text.clear();
         let fault = if self == Self::Zstd { Fault::InvalidZstd } else { Fault::InvalidGzip };
         match self.read(&mut rest, limit, &mut text) {
             Ok(length) if length > limit => Err(Refusal::InflatedTooLarge.into()),
@@ -67,6 +73,13 @@ impl Compression {
         let _ = self.read(BufReader::with_capacity(4, body), limit, &mut text);
         text
     }
+}
+
+/// A short cut for one sound member that fits in `text`'s capacity, which a reader would first fill with zeros.
+fn gunzip_at_once(body: &[u8], text: &mut Vec<u8>) -> bool {
+    let mut inflater = Decompress::new_gzip(GZIP_WINDOW_LOG);
+    let status = inflater.decompress_vec(body, text, FlushDecompress::Finish);
+    status.is_ok_and(|status| status == Status::StreamEnd) && inflater.total_in() == body.len() as u64
 }
 
 fn is_text(body: &[u8]) -> bool {
@@ -114,4 +127,34 @@ fn is_zlib(first: u8, second: u8) -> bool {
 pub fn likely_size(body: &[u8]) -> usize {
     let claimed = body.last_chunk().filter(|_| body.starts_with(GZIP)).map_or(0, |size| u32::from_le_bytes(*size));
     (claimed as usize).clamp(body.len(), body.len() * 32)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use flate2::GzBuilder;
+
+    use super::*;
+
+    #[test]
+    fn the_short_cut_for_gzip_takes_only_what_the_reader_does_and_gives_the_same() {
+        let mut encoder = GzBuilder::new().filename("a").write(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(&b"{\"a\":1}\n".repeat(9)).unwrap();
+        let sound = encoder.finish().unwrap();
+        let flipped = (0..8 * sound.len()).map(|bit| {
+            let mut body = sound.clone();
+            body[bit / 8] ^= 1 << (bit % 8);
+            body
+        });
+        let cut = (0..sound.len()).map(|length| sound[..length].to_vec());
+        assert!(gunzip_at_once(&sound, &mut Vec::with_capacity(100)));
+        for body in flipped.chain(cut).chain([sound.repeat(2), sound.clone()]) {
+            let (mut short, mut long) = (Vec::with_capacity(200), Vec::new());
+            if gunzip_at_once(&body, &mut short) {
+                Gunzip::new(&body[..]).read_to_end(&mut long).unwrap();
+                assert_eq!(short, long);
+            }
+        }
+    }
 }

@@ -41,6 +41,9 @@ impl Params {
         charset: Option<Charset>,
         mut take_key: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<Remainder<'a>, Refusal> {
+        if form.is_empty() {
+            return Ok(Remainder { payload: None, fault: None });
+        }
         let is_payload = |name: &[u8]| form::is_any(name, payload_names);
         let (mut payload, mut bad_name) = (None, None);
         for (name, value) in form::fields(form) {

@@ -35,6 +35,7 @@ pub struct Payload<'a> {
 
 impl<'a> Payload<'a> {
     /// The body as text or as a form. `salvages` asks for what can be read of corrupt compressed data.
+    #[inline(always)]
     pub fn of_body(Input { body, declared, .. }: Input<'a>, limit: usize, salvages: bool) -> Result<Self, Refusal> {
         let mut payload = Self { text: body.into(), fault: None, was_wrapped: false };
         if body.is_empty() {

@@ -94,8 +94,8 @@ fn records(query: &[u8], body: &[u8], header: &[u8]) -> Option<Vec<Vec<u8>>> {
     let is_utf_16 = body.starts_with(b"\xff\xfe");
     let media_type = if is_utf_16 { &media_type } else { media_type.trim_end_matches("; charset=utf-16") };
     let declared = Declared { media_type: media_type.as_bytes(), codings: b"deflate" };
-    let batch = Decoder::new(dialect::NATIVE, LIMITS).decode(Input { query, body, declared }, &mut Keys::default());
-    let batch = batch.ok()?.batch;
+    let (input, mut batch) = (Input { query, body, declared }, Batch::default());
+    Decoder::new(dialect::NATIVE, LIMITS).decode(input, &mut batch, &mut Keys::default()).ok()?;
     let mut frame = Frame::default();
     frame.set(&Envelope {
         request_id: uuid::Uuid::nil(),
@@ -173,6 +173,28 @@ proptest! {
     fn any_event_in_a_pixel_comes_out_equal(event in object(value())) {
         let query = format!("r=1&d={}", percent_encode(event.to_string().as_bytes(), NON_ALPHANUMERIC));
         prop_assert_eq!(events_of(query.as_bytes(), b""), [event]);
+    }
+
+    #[test]
+    fn the_short_cut_for_pixels_gives_what_the_long_way_does(
+        before in hostile(),
+        payload in prop_oneof![hostile(), object(value()).prop_map(|event| event.to_string().into())],
+        after in hostile(),
+        dialect in prop_oneof![Just(0), 0..dialect::ALL.len()],
+        exposes_addresses: bool,
+    ) {
+        let dialect = dialect::ALL[dialect];
+        let decoder = Decoder { exposes_addresses, ..Decoder::new(dialect, LIMITS) };
+        let (name, encoded) = (dialect.wrapping.query_fields.first().unwrap_or(&"d"), percent_encode(&payload, NON_ALPHANUMERIC));
+        let query = [&before[..], format!("&{name}={encoded}&").as_bytes(), &after].concat();
+        let [short, long] = [Decoder::decode, Decoder::decode_any].map(|decode| {
+            let mut batch = Batch::default();
+            let decoded = decode(&decoder, Input { query: &query, ..Input::default() }, &mut batch, &mut Keys::default());
+            let events: Vec<_> = batch.events.iter().map(|event| (&event.json, &event.common, &event.rejection)).collect();
+            let rest = decoded.map(|decoded| (decoded.size, decoded.is_plain_form, decoded.stand_in.is_some(), decoded.exposed));
+            format!("{:?}", (&batch.text, &batch.params, &batch.params_repeated, events, batch.to_json(), rest))
+        });
+        prop_assert_eq!(short, long);
     }
 
     #[test]

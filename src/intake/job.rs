@@ -77,10 +77,11 @@ pub struct Read {
 }
 
 impl Job {
-    fn run(self, input: Input, agent: &[u8], keys: &mut Keys) -> Result<Read, Refusal> {
+    #[inline(always)]
+    fn run(self, input: Input, agent: &[u8], batch: &mut Batch, keys: &mut Keys) -> Result<Read, Refusal> {
         let Self { rules, treatment, consent, arrival, .. } = self;
-        let mut decoded = self.decoder.decode(input, keys)?;
-        let (batch, record_limit) = (&mut decoded.batch, self.record_limit.max(rules.record_limit(decoded.size)));
+        let mut decoded = self.decoder.decode(input, batch, keys)?;
+        let record_limit = self.record_limit.max(rules.record_limit(decoded.size));
         if batch.repeated_size() > record_limit {
             return Err(Refusal::RecordsTooLarge);
         }
@@ -94,17 +95,31 @@ impl Job {
         Ok(Read { decoded, record_limit, is_cookieless })
     }
 
-    pub fn run_if_small(mut self, request: &Request, keys: &mut Keys) -> Option<Result<Read, Refusal>> {
+    #[inline(always)]
+    pub fn run_if_small(
+        mut self,
+        request: &Request,
+        batch: &mut Batch,
+        keys: &mut Keys,
+    ) -> Option<Result<Read, Refusal>> {
         let (body, limits) = (request.body.bytes(), self.decoder.limits);
         self.decoder.limits = Limits { max_inflated: limits.max_inflated.min(LARGE_BODY), ..limits };
         let input = Input { query: request.query(), body, declared: declared(request) };
         let agent = if self.treatment.enricher.is_on() { request.header(USER_AGENT) } else { b"" };
-        let outcome = (beacon::likely_size(body) <= LARGE_BODY).then(|| self.run(input, agent, keys))?;
+        if beacon::likely_size(body) > LARGE_BODY {
+            return None;
+        }
+        let outcome = self.run(input, agent, batch, keys);
         let is_large = matches!(outcome, Err(Refusal::InflatedTooLarge)) && limits.max_inflated > LARGE_BODY;
         (!is_large).then_some(outcome)
     }
 
-    pub async fn run_off_worker(self, request: &mut Request, keys: &mut Keys) -> Result<Read, Refusal> {
+    pub async fn run_off_worker(
+        self,
+        request: &mut Request,
+        batch: &mut Batch,
+        keys: &mut Keys,
+    ) -> Result<Read, Refusal> {
         let Declared { media_type, codings } = declared(request);
         let [query, media_type, codings, agent] =
             [request.query(), media_type, codings, request.header(USER_AGENT)].map(<[u8]>::to_vec);
@@ -112,14 +127,15 @@ impl Job {
             (request.body.bytes().clone(), LARGE_DECODINGS.acquire().await, keys.clone());
         let decoding = tokio::task::spawn_blocking(move || {
             let declared = Declared { media_type: &media_type, codings: &codings };
-            let read = self.run(Input { query: &query, body: &body, declared }, &agent, &mut found_keys);
+            let (input, mut batch) = (Input { query: &query, body: &body, declared }, Batch::default());
+            let read = self.run(input, &agent, &mut batch, &mut found_keys);
             // The permit comes back with the batch, so that batches do not pile up uncounted behind a busy worker.
-            (read, found_keys, permit)
+            (read, batch, found_keys, permit)
         });
-        let (read, found_keys, _permit) = decoding.await.map_err(|_| Refusal::InternalError)?;
-        *keys = found_keys;
+        let (read, _permit);
+        (read, *batch, *keys, _permit) = decoding.await.map_err(|_| Refusal::InternalError)?;
         let read = read?;
-        request.hold.grow(read.decoded.batch.size())?;
+        request.hold.grow(batch.size())?;
         Ok(read)
     }
 }

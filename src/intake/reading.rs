@@ -31,10 +31,11 @@ impl Intake {
             rules.decoder(call.endpoint, treatment.privacy.mask(consent), treatment.privacy.redaction.is_on());
         let (client, arrival, record_limit) = (request.client, request.time, self.record_limit);
         let job = Job { rules, decoder, treatment, consent, client, arrival, record_limit };
-        let Read { decoded: Decoded { batch, stand_in, exposed, is_plain_form, .. }, record_limit, is_cookieless } =
-            match job.run_if_small(request, &mut call.keys) {
+        let mut batch = Batch::default();
+        let Read { decoded: Decoded { stand_in, exposed, is_plain_form, .. }, record_limit, is_cookieless } =
+            match job.run_if_small(request, &mut batch, &mut call.keys) {
                 Some(read) => read?,
-                None => Box::pin(job.run_off_worker(request, &mut call.keys)).await?,
+                None => Box::pin(job.run_off_worker(request, &mut batch, &mut call.keys)).await?,
             };
         self.findings.is_plain_form = is_plain_form && stand_in.is_none();
         if rules.dialect.keys.exist() {
@@ -45,8 +46,11 @@ impl Intake {
             let body = request.body.bytes();
             self.input = if body.is_empty() { Bytes::copy_from_slice(request.query()) } else { body.clone() };
         }
-        let batch = if purpose == Purpose::Settings { Batch::default() } else { batch };
-        self.batch = Batch { extra: mem::take(&mut self.batch.extra), ..batch };
+        if purpose == Purpose::Settings {
+            batch = Batch::default();
+        }
+        batch.extra = mem::take(&mut self.batch.extra);
+        self.batch = batch;
         (self.record_limit, self.findings.payload) = (record_limit, exposed.map_or(Payload::AsSent, Payload::Replaced));
         if is_cookieless {
             identity.do_without_cookies();

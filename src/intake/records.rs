@@ -11,7 +11,7 @@ use super::{Intake, Source, State, Store, Treatment, Unstored};
 use crate::beacon::dialect::NATIVE;
 use crate::beacon::privacy::Consent;
 use crate::beacon::{self, Batch};
-use crate::journal::{self, Entry};
+use crate::journal::{self, Entries, Entry};
 use crate::record::{self, Access, Envelope, Fault, Record, Rejection, Topic};
 use crate::request::Refusal;
 use crate::tail::Kind;
@@ -75,7 +75,9 @@ impl Intake {
             Err(Unstored::Refused(_)) => self.note_loss(Refusal::JournalFull),
             Ok(()) => {}
         }
-        self.outbox = Default::default();
+        if self.outbox.capacity() > 0 {
+            self.outbox = Entries::default();
+        }
         if self.state == State::Pending && ending.recording.is_some() {
             self.state = State::Committed;
         }
@@ -120,16 +122,14 @@ impl Intake {
             }
         }
         self.mask_events(ending.policy.privacy.mask(consent));
-        let findings = mem::take(&mut self.findings);
-        let censor = Censor::new(ending.policy, view.request, view.identity, &findings);
+        let censor = Censor::new(ending.policy, view.request, view.identity, &self.findings);
         censor_rest(&mut self.batch, &censor);
-        let view = View { censor: Some(&censor), ..*view };
-        let lines = recording.format.as_ref().map_or(Ok(()), |format| self.write_lines(format, recording, &view));
-        let written = lines
-            .map_err(Unstored::Refused)
-            .and_then(|()| self.write_records(store, recording, ending, &censor, access));
-        self.findings = findings;
-        written
+        if let Some(format) = &recording.format {
+            let (view, topic) = (View { censor: Some(&censor), ..*view }, recording.topics(self.source).0);
+            write_lines(format, &view, topic, self.record_limit, &mut self.batch, &mut self.outbox)
+                .map_err(Unstored::Refused)?;
+        }
+        self.write_records(store, recording, ending, &censor, access)
     }
 
     /// What was taken from the events must not outlive what scripts have changed in them.
@@ -145,6 +145,7 @@ impl Intake {
     }
 
     /// Makes the batch of a request that carries no events.
+    #[inline(never)]
     fn describe_request(&mut self, recording: &Recording, ending: &Ending) {
         let Ending { view: View { request, identity, .. }, treatment, .. } = ending;
         // A line in a `format` has no `params`, so none can keep it from being written.
@@ -161,25 +162,6 @@ impl Intake {
             enrichment.write_for_request(&mut self.batch.facts);
             self.batch.events[0].facts = 0..self.batch.facts.len();
         }
-    }
-
-    /// Replaces the accepted events with lines in the outbox.
-    fn write_lines(&mut self, format: &Template, recording: &Recording, view: &View) -> Result<(), Refusal> {
-        let (limit, time) = (self.record_limit.saturating_add(self.outbox.size()), view.request.time.as_millisecond());
-        let (Batch { text, events, .. }, mut is_wanted) = (&mut self.batch, true);
-        for event in events.iter_mut().filter(|event| event.rejection.is_none() && !event.is_dropped) {
-            if mem::replace(&mut is_wanted, format.is_per_event()) {
-                let view = &View { sender: event.sender.as_deref(), ..*view };
-                let [key, ..] = view.identity.ids_of(view.sender);
-                let topic = event.topic().unwrap_or(recording.topics(self.source).0);
-                self.outbox.push(Entry { topic, key, time, payload: &format.render(view, &text[event.json.clone()]) });
-            }
-            if self.outbox.size() > limit {
-                return Err(Refusal::RecordsTooLarge);
-            }
-            event.is_dropped = true;
-        }
-        Ok(())
     }
 
     fn write_records(
@@ -245,6 +227,33 @@ impl Intake {
             .commit(size, fill, &self.outbox, ending.may_wait)
             .inspect(|()| store.count(batch, self.source, &self.outbox))
     }
+}
+
+/// Replaces the accepted events with lines in the outbox, of `limit` bytes at most.
+#[inline(never)]
+fn write_lines(
+    format: &Template,
+    view: &View,
+    topic: &Topic,
+    limit: usize,
+    batch: &mut Batch,
+    outbox: &mut Entries,
+) -> Result<(), Refusal> {
+    let (limit, time) = (limit.saturating_add(outbox.size()), view.request.time.as_millisecond());
+    let (Batch { text, events, .. }, mut is_wanted) = (batch, true);
+    for event in events.iter_mut().filter(|event| event.rejection.is_none() && !event.is_dropped) {
+        if mem::replace(&mut is_wanted, format.is_per_event()) {
+            let view = &View { sender: event.sender.as_deref(), ..*view };
+            let [key, ..] = view.identity.ids_of(view.sender);
+            let topic = event.topic().unwrap_or(topic);
+            outbox.push(Entry { topic, key, time, payload: &format.render(view, &text[event.json.clone()]) });
+        }
+        if outbox.size() > limit {
+            return Err(Refusal::RecordsTooLarge);
+        }
+        event.is_dropped = true;
+    }
+    Ok(())
 }
 
 fn key<'a>(view: &View<'a>, record: &Record<'a>) -> &'a [u8] {

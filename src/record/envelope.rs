@@ -157,8 +157,9 @@ impl Frame {
         out.extend_from_slice(&self.time.1);
         self.cuts.ip = out.len();
         if let Some(ip) = envelope.ip {
-            json::name(out, "ip");
+            out.extend_from_slice(b",\"ip\":\"");
             write_address(out, ip);
+            out.push(b'"');
         }
         self.cuts.method = out.len();
         json::text_field(out, "method", envelope.method.as_bytes());
@@ -253,15 +254,31 @@ fn flag(value: Option<bool>) -> &'static [u8] {
     value.map_or(b"", |value| if value { b"true" } else { b"false" })
 }
 
-fn write_address(out: &mut Vec<u8>, address: IpAddr) {
+/// Appends an address as `Display` writes it.
+pub fn write_address(out: &mut Vec<u8>, address: IpAddr) {
     match address {
         IpAddr::V4(address) => {
-            for (octet, before) in address.octets().into_iter().zip(b"\"...") {
-                out.push(*before);
-                out.extend_from_slice(itoa::Buffer::new().format(octet).as_bytes());
+            for octet in address.octets() {
+                let digits = [octet / 100, octet / 10 % 10, octet % 10].map(|digit| b'0' + digit);
+                let unused = usize::from(octet < 100) + usize::from(octet < 10);
+                let (end, word) = (out.len() + 4 - unused, u32::from_le_bytes([digits[0], digits[1], digits[2], b'.']));
+                out.extend_from_slice(&(word >> (8 * unused)).to_le_bytes());
+                out.truncate(end);
             }
-            out.push(b'"');
+            out.pop();
         }
-        IpAddr::V6(address) => json::string(out, address.to_string().as_bytes()),
+        IpAddr::V6(address) => _ = write!(out, "{address}"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_address_is_written_as_display_writes_it() {
+        for address in (0..=255).map(|octet| [octet, 0, 255 - octet, octet].into()).chain(["::1".parse().unwrap()]) {
+            let mut written = Vec::new();
+            super::write_address(&mut written, address);
+            assert_eq!(written, address.to_string().as_bytes());
+        }
     }
 }

@@ -8,7 +8,7 @@ pub mod parts;
 pub mod saved;
 mod topic;
 
-pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender, write_time};
+pub use envelope::{Access, Content, Envelope, Frame, Record, Rejection, Sender, write_address, write_time};
 pub use escapes::{plain_length, plain_length_before};
 pub use message::Message;
 pub use topic::{Topic, TopicPattern};

@@ -141,7 +141,11 @@ impl<'a> Censor<'a> {
         self.rewrite(text.into(), |_| true)
     }
 
+    #[inline(always)]
     fn rewrite<'t>(&self, text: Cow<'t, [u8]>, is_sought: impl Fn(&IpAddr) -> bool) -> Cow<'t, [u8]> {
+        if self.mask == Mask::Full {
+            return text;
+        }
         match self.mask.text(&text, is_sought) {
             Cow::Owned(masked) => masked.into(),
             Cow::Borrowed(_) => text,

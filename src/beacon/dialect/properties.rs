@@ -57,11 +57,12 @@ proptest! {
         let mut keys = Keys::default();
         keys.add(KEY.as_bytes());
         let input = Input { query: b"", body: &damage(body, &outer), ..Input::default() };
-        let mut decoded = Decoder::new(ALL[dialect], LIMITS).decode(input, &mut keys.clone()).unwrap();
+        let mut batch = crate::beacon::Batch::default();
+        Decoder::new(ALL[dialect], LIMITS).decode(input, &mut batch, &mut keys.clone()).unwrap();
 
-        Fields::new(ALL[dialect].fields, ALL[dialect].unit, &[]).each(&mut decoded.batch, |_, found| drop(found.find(Field::Visitor, |_| false)));
-        for event in &mut decoded.batch.events {
-            for json in [&event.json, &event.common].map(|range| &decoded.batch.text[range.clone()]) {
+        Fields::new(ALL[dialect].fields, ALL[dialect].unit, &[]).each(&mut batch, |_, found| drop(found.find(Field::Visitor, |_| false)));
+        for event in &mut batch.events {
+            for json in [&event.json, &event.common].map(|range| &batch.text[range.clone()]) {
                 prop_assert!(json.is_empty() || serde_json::from_slice::<IgnoredAny>(json).is_ok());
             }
             if let Some(rejection) = &mut event.rejection {
