@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use hyper::header::{self, HeaderName, HeaderValue};
+use hyper::http::uri::PathAndQuery;
 use hyper::{StatusCode, Uri};
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, percent_encode};
 use serde::Deserialize;
@@ -15,15 +16,16 @@ use smart_default::SmartDefault;
 use super::{Answer, BodyHandling, Defaults, Surroundings, Visit, accel};
 use crate::os::tls;
 use crate::proxy::{self, Upstream, Upstreams};
-use crate::request::{Refusal, Request, normalise_path};
+use crate::request::{Refusal, Request, encode_query, normalise_path};
 use crate::units::{self, Invalid, MIB};
 use crate::variables::{Escape, Template, View};
 
 pub const DEFAULTS: Defaults = Defaults { max_body: 64 * MIB, body: BodyHandling::Streamed, ..Defaults::PLAIN };
 
-const NOT_IN_QUERY: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'#').add(b'<').add(b'>');
-const NOT_IN_PATH: &AsciiSet =
-    &NOT_IN_QUERY.add(b'%').add(b'?').add(b'\\').add(b'^').add(b'`').add(b'{').add(b'|').add(b'}');
+#[rustfmt::skip]
+const NOT_IN_PATH: &AsciiSet = &CONTROLS
+    .add(b' ').add(b'"').add(b'#').add(b'<').add(b'>').add(b'%').add(b'?').add(b'\\').add(b'^').add(b'`').add(b'{')
+    .add(b'|').add(b'}');
 
 #[derive(Deserialize, SmartDefault)]
 #[serde(default, deny_unknown_fields)]
@@ -171,13 +173,11 @@ impl Proxy {
                 .filter(|path| !climbs(path))
                 .ok_or(Refusal::NotFound)?,
             _ if !is_as_sent() => percent_encode(&request.path, NOT_IN_PATH).to_string(),
-            _ if sent.query().unwrap_or_default().as_bytes() == query => {
-                return sent.path_and_query().cloned().map(Uri::from).ok_or(Refusal::Malformed);
-            }
+            _ if let Some(uri) = as_sent(request) => return Ok(uri),
             _ => sent.path().into(),
         };
         let mark = if query.is_empty() { "" } else { "?" };
-        format!("{path}{mark}{}", percent_encode(query, NOT_IN_QUERY)).try_into().map_err(|_| Refusal::UriTooLong)
+        format!("{path}{mark}{}", encode_query(query)).try_into().map_err(|_| Refusal::UriTooLong)
     }
 
     /// A redirect to the upstream's own address, which the client may not be able to reach, becomes one to the route.
@@ -195,4 +195,11 @@ impl Proxy {
 
 fn climbs(path: &str) -> bool {
     Cow::from(percent_decode_str(path)).split(|&byte| byte == b'/').any(|step| step == b"..")
+}
+
+/// The target that was sent, unless it has been changed or no `Uri` can hold it.
+fn as_sent(request: &Request) -> Option<Uri> {
+    let target = PathAndQuery::try_from(request.target()).ok()?;
+    let has_same_query = target.query().unwrap_or_default().as_bytes() == request.query();
+    (has_same_query && target.path() == request.head.uri.path()).then(|| target.into())
 }

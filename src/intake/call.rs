@@ -96,10 +96,7 @@ impl Call {
             *line = HeaderValue::from_bytes(&text).expect("as valid as it was");
         }
         if !self.key_in_path.is_empty() || query != request.query() {
-            let path = encode_path(&request.path).to_string();
-            let target = [path.as_bytes(), if query.is_empty() { b"" } else { b"?" }, &query].concat();
-            request.set_target(target);
-            request.set_query(&query);
+            request.set_target(encode_path(&request.path).to_string().as_bytes(), &query);
         }
     }
 }

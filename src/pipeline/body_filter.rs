@@ -5,14 +5,18 @@ use std::mem;
 use bytes::Bytes;
 
 use super::exchange::Exchange;
+use crate::lua::Handler;
 use crate::request::Refusal;
 
 /// Filters what the reply holds. Each call that printed is a part of its own, as in nginx.
+#[inline]
 pub fn run(exchange: &mut Exchange, is_last: bool) -> Result<(), Refusal> {
-    let Some(handler) = exchange.route.and_then(|route| route.lua.body_filter).filter(|_| exchange.refusal.is_none())
-    else {
-        return Ok(());
-    };
+    let handler = exchange.route.and_then(|route| route.lua.body_filter).filter(|_| exchange.refusal.is_none());
+    handler.map_or(Ok(()), |handler| filter(exchange, handler, is_last))
+}
+
+#[inline(never)]
+fn filter(exchange: &mut Exchange, handler: Handler, is_last: bool) -> Result<(), Refusal> {
     let (mut rest, mut start) = (mem::take(&mut exchange.reply.body), 0);
     let ends = mem::take(&mut exchange.scope().context.output_ends);
     let mut parts: Vec<(Bytes, bool)> = ends

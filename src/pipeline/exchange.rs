@@ -24,6 +24,7 @@ pub enum Halt {
 }
 
 impl From<Refusal> for Halt {
+    #[cold]
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
@@ -69,23 +70,27 @@ pub struct Exchange {
 
 impl Exchange {
     /// Boxed at once, because it is large and passes through several hands before its future is pinned.
+    #[inline(always)]
     pub fn new(worker: &'static Worker, request: Request) -> Box<Self> {
-        Box::new(Self {
-            worker,
-            route: None,
-            home: None,
-            request,
-            is_for_app: false,
-            identity: Identity::default(),
-            intake: Intake::default(),
-            values: Values::default(),
-            script: None,
-            reply: Reply { headers: worker.spare_headers.take(), ..Reply::default() },
-            refusal: None,
-            detour: None,
-            outlet: Outlet::default(),
-            stage: Stage::Producing,
-        })
+        Box::write(
+            Box::new_uninit(),
+            Self {
+                worker,
+                route: None,
+                home: None,
+                request,
+                is_for_app: false,
+                identity: Identity::default(),
+                intake: Intake::default(),
+                values: Values::default(),
+                script: None,
+                reply: Reply { headers: worker.spare_headers.take(), ..Reply::default() },
+                refusal: None,
+                detour: None,
+                outlet: Outlet::default(),
+                stage: Stage::Producing,
+            },
+        )
     }
 
     pub fn choose_route(&mut self) -> Result<(), Refusal> {

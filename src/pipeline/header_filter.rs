@@ -47,8 +47,15 @@ pub fn run(exchange: &mut Exchange, is_whole: bool) -> Result<(), Refusal> {
 }
 
 /// On an error, replaces the reply, or breaks it off if its head is out. The client is told of failure either way.
+#[inline]
 pub fn refuse_on_error(exchange: &mut Exchange, outcome: Result<(), Refusal>) {
-    let Err(refusal) = outcome else { return };
+    if let Err(refusal) = outcome {
+        refuse(exchange, refusal);
+    }
+}
+
+#[cold]
+fn refuse(exchange: &mut Exchange, refusal: Refusal) {
     (exchange.refusal, exchange.outlet.gzip) = (Some(refusal), None);
     if exchange.outlet.is_unsent() {
         word_refusal(exchange, refusal);

@@ -56,7 +56,7 @@ pub fn run(
     let survives_disconnect =
         request.head.version == Version::HTTP_2 && request.depth == 0 && worker.lua.get().is_some();
     let mut guard = Guard::new(exchange);
-    let future = Box::pin(async move { live(guard.exchange(), produce).await });
+    let future = Box::into_pin(Box::write(Box::new_uninit(), async move { live(guard.exchange(), produce).await }));
     let mut task = Task { future: Some(future), worker: survives_disconnect.then_some(worker) };
     poll_fn(move |context| {
         let future = task.future();

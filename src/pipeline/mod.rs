@@ -44,6 +44,7 @@ const MAX_REDIRECTS: usize = 10;
 
 /// Runs a request until its reply's head is ready. An error means that there is to be no reply.
 /// After `produce`, however that ends, `life` runs the two filters and the log phase, and sends the reply.
+#[inline(always)]
 pub fn respond(worker: &'static Worker, request: Request) -> impl Future<Output = io::Result<Response<ReplyBody>>> {
     life::run(Exchange::new(worker, request), produce)
 }

@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::mem;
 use std::rc::Rc;
+use std::time::Instant;
 
 use bytes::Bytes;
 use hyper::Response;
@@ -26,11 +27,13 @@ pub struct Outlet {
     pub gzip: Option<Box<Gzip>>,
     /// Body bytes handed over so far.
     pub streamed: u64,
+    /// When `finish` was last called.
+    pub finished: Option<Instant>,
 }
 
 impl Default for Outlet {
     fn default() -> Self {
-        Self { state: State::Unsent(Rc::default()), gzip: None, streamed: 0 }
+        Self { state: State::Unsent(Rc::default()), gzip: None, streamed: 0, finished: None }
     }
 }
 
@@ -84,8 +87,9 @@ impl Outlet {
     /// Sends the last of the body, after `head` if none is out yet.
     pub fn finish(&mut self, head: Option<Response<()>>, last: Bytes, link: &Rc<Link>) {
         self.streamed += last.len() as u64;
+        let now = *self.finished.insert(Instant::now());
         match mem::replace(&mut self.state, State::Closed) {
-            State::Unsent(slot) => slot.set(head.map(|head| head.map(|()| ReplyBody::whole(last, link.clone())))),
+            State::Unsent(slot) => slot.set(head.map(|head| head.map(|()| ReplyBody::whole(last, link.clone(), now)))),
             State::Streaming(sender, _) => drop(sender.try_send(Chunk::Last(Part::new(last, link)))),
             State::Closed => {}
         }

@@ -1,5 +1,8 @@
 //! Counts a request that has ended, and shows it in the tail if it was turned down.
 
+use std::time::Instant;
+
+use hyper::StatusCode;
 use hyper::header::{ORIGIN, USER_AGENT};
 use serde_json::json;
 
@@ -12,17 +15,21 @@ use crate::variables::Censor;
 const MAX_QUERY: usize = 4096;
 
 pub fn run(exchange: &Exchange) {
-    let Exchange { worker, request, identity, reply, intake, .. } = exchange;
+    let Exchange { worker, request, reply, intake, outlet, .. } = exchange;
     let refusal = exchange.refusal.or(exchange.detour.and_then(|detour| detour.refusal));
     worker.count(reply.status, refusal);
-    worker.latency.add(request.started.elapsed());
-    let (status, error, detail) = match refusal {
-        Some(refusal) => (refusal.status(), refusal.label(), refusal.message().trim_end()),
+    worker.latency.add(outlet.finished.unwrap_or_else(Instant::now) - request.started);
+    match refusal {
+        Some(refusal) => show(exchange, refusal.status(), refusal.label(), refusal.message().trim_end()),
         None if matches!(intake.state(), State::AwaitingScript | State::Denied) => {
-            (reply.status, "denied", "A script turned it down.")
+            show(exchange, reply.status, "denied", "A script turned it down.");
         }
-        None => return,
-    };
+        None => {}
+    }
+}
+
+#[cold]
+fn show(Exchange { worker, request, identity, intake, .. }: &Exchange, status: StatusCode, error: &str, detail: &str) {
     let censor = Censor::new(worker.gateway.policy(), request, identity, &intake.findings);
     let text = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(500)]).into_owned();
     // Only on a route that takes events is it known where a query has its write key.

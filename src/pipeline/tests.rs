@@ -84,7 +84,10 @@ impl Rig {
         let (worker, end) = (self.worker, |port| ([127, 0, 0, 1], port).into());
         let link = Rc::new(Link::new(end(1), end(2), worker.buffers.clone()));
         let service = service_fn(move |request| {
-            life::run(Exchange::new(worker, Request::new(request, link.clone(), &worker.gateway.proxies)), handle)
+            life::run(
+                Exchange::new(worker, Request::new(request, Default::default(), link.clone(), &worker.gateway.proxies)),
+                handle,
+            )
         });
         spawn_local(http1::Builder::new().serve_connection(TokioIo::new(server), service));
         client.write_all(format!("GET {path} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();

@@ -22,19 +22,19 @@ impl Proxies {
     }
 }
 
-/// The rightmost hop that is not a trusted proxy. Whatever stands left of it is the client's own claim.
+/// For a `peer` that is trusted: the rightmost hop that is not. Whatever stands left of it is the client's own claim.
 pub fn address(peer: IpAddr, headers: &HeaderMap, proxies: &Proxies) -> IpAddr {
     let lines = headers.get_all(&proxies.header).into_iter().rev();
     let hops = lines.flat_map(|line| items_from_right(line.as_bytes(), b','));
-    let mut client = peer;
+    let mut client = None;
     for hop in hops.filter(|hop| !hop.is_empty()) {
-        if !proxies.trusts(client) {
+        if client.is_some_and(|client| !proxies.trusts(client)) {
             break;
         }
         let Some(address) = parse(hop, &proxies.header) else { return peer };
-        client = address;
+        client = Some(address);
     }
-    client
+    client.unwrap_or(peer)
 }
 
 /// Splits a list outside its quoted strings. From the right, so that a quote that the client has left open cannot

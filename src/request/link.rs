@@ -38,8 +38,6 @@ pub struct Link {
     pub local: SocketAddr,
     /// Where the gateway accepted it, whatever a PROXY header says.
     pub listener: SocketAddr,
-    /// On HTTP/1, the latest head as it was spelled, as far as hyper has been given it.
-    pub head: RefCell<Vec<u8>>,
     /// Where the connection's bytes go once its reply has switched protocols.
     pub tunnel: RefCell<Option<Box<Tunnel>>>,
     /// The client speaks TLS, to the gateway or to a proxy that says so in its PROXY header.
@@ -66,7 +64,6 @@ impl Link {
             peer,
             local,
             listener: local,
-            head: RefCell::default(),
             tunnel: RefCell::default(),
             is_secure: false,
             has_unread_input: Cell::new(false),
@@ -115,7 +112,11 @@ impl Link {
     }
 
     pub fn enter(&self, activity: Activity) {
-        self.activity.set((activity, Instant::now()));
+        self.enter_at(activity, Instant::now());
+    }
+
+    pub fn enter_at(&self, activity: Activity, now: Instant) {
+        self.activity.set((activity, now));
     }
 }
 

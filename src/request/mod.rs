@@ -15,7 +15,9 @@ mod paused;
 pub mod percent;
 mod refusal;
 mod reply;
+mod spelling;
 mod temp_file;
+pub mod timeouts;
 
 use std::net::IpAddr;
 use std::rc::Rc;
@@ -36,9 +38,10 @@ pub use buffers::{Account, Buffers, Hold, Rank};
 pub use client::{FORWARDED_FOR, FORWARDED_PROTO, Proxies};
 pub use host_name::HostName;
 pub use link::{Activity, Backlog, Duplex, Link, Tunnel};
-pub use path::{encode_path, normalise_path, normalise_unmerged};
+pub use path::{encode_path, encode_query, normalise_path, normalise_unmerged};
 pub use refusal::Refusal;
 pub use reply::{Chunk, Part, Reply, ReplyBody};
+pub use spelling::Spelling;
 pub use temp_file::{DiskRoom, FileReader, TempFile, allow_temp_files, off_worker};
 
 /// The futures of a request that waits, and its tasks.
@@ -55,18 +58,12 @@ pub enum Edit {
     Body,
 }
 
-/// Among a head's extensions if its `Uri` is not its target: that had to be percent-encoded for hyper, or held a
-/// key or a `#`.
-#[derive(Clone)]
-pub struct RawTarget {
-    pub bytes: Box<[u8]>,
-}
-
 pub struct Request {
     pub id: Uuid,
     pub time: Timestamp,
     pub started: Instant,
     pub head: Parts,
+    pub spelling: Spelling,
     /// Decoded and normalised. Empty if the target is not a valid path.
     pub path: Vec<u8>,
     /// The client's address, as far as trusted proxies vouch for it.
@@ -105,20 +102,22 @@ pub fn headers_size(headers: &HeaderMap) -> usize {
 }
 
 impl Request {
-    pub fn new(request: hyper::Request<Incoming>, link: Rc<Link>, proxies: &Proxies) -> Self {
+    #[inline(always)]
+    pub fn new(request: hyper::Request<Incoming>, spelling: Spelling, link: Rc<Link>, proxies: &Proxies) -> Self {
         let (head, body) = request.into_parts();
-        let time = Timestamp::now();
+        let (time, is_proxied) = (Timestamp::now(), proxies.trusts(link.peer.ip()));
         Self {
             id: new_id(time),
             time,
             started: link.activity().1,
             path: normalise_path(head.uri.path().as_bytes()).unwrap_or_default(),
-            client: client::address(link.peer.ip(), &head.headers, proxies),
-            is_proxied: proxies.trusts(link.peer.ip()),
+            client: if is_proxied { client::address(link.peer.ip(), &head.headers, proxies) } else { link.peer.ip() },
+            is_proxied,
             body: Body::new(body),
             dropped_body: None,
             server_name: "",
             head,
+            spelling,
             hold: Hold::on(&link),
             link,
             depth: 0,
@@ -133,10 +132,10 @@ impl Request {
     /// The same client's request for another path, with no body.
     pub fn subrequest(&self, path: Vec<u8>, query: &[u8]) -> Self {
         let link = Rc::new(self.link.beside());
-        link.head.replace(self.link.head.borrow().clone());
         Self {
             id: new_id(self.time),
             head: self.head.clone(),
+            spelling: self.spelling.clone(),
             path,
             body: Body::default(),
             dropped_body: None,
@@ -152,7 +151,8 @@ impl Request {
 
     /// The memory that it takes.
     pub fn size(&self) -> usize {
-        let target = self.target().len() + self.path.len() + self.query.as_ref().map_or(0, |query| query.len());
+        let sent = self.spelling.size().max(self.target().len());
+        let target = sent + self.path.len() + self.query.as_ref().map_or(0, |query| query.len());
         STATE + target + headers_size(&self.head.headers) + self.body.size()
     }
 
@@ -188,11 +188,12 @@ impl Request {
     }
 
     /// Replaces the path and query that were sent. They may be too long or too odd for a `Uri`.
-    pub fn set_target(&mut self, target: Vec<u8>) {
+    pub fn set_target(&mut self, path: &[u8], query: &[u8]) {
         let mut parts = std::mem::take(&mut self.head.uri).into_parts();
         parts.path_and_query = Some(hyper::http::uri::PathAndQuery::from_static("/"));
         self.head.uri = hyper::Uri::from_parts(parts).unwrap_or_default();
-        self.head.extensions.insert(RawTarget { bytes: target.into() });
+        self.spelling.replace_target(path, query);
+        self.set_query(query);
     }
 
     /// A script or a content has sent it to another route. The query that came with that says nothing of its events.
@@ -233,12 +234,9 @@ impl Request {
 
     /// Whether the client used HTTPS. Of a chain of proxies, the first saw the client.
     pub fn is_secure(&self) -> bool {
-        let first = self.header(client::FORWARDED_PROTO).split(|&byte| byte == b',').next().unwrap_or_default();
-        if self.is_proxied && !first.is_empty() {
-            first.trim_ascii().eq_ignore_ascii_case(b"https")
-        } else {
-            self.link.is_secure
-        }
+        let protocols = if self.is_proxied { self.header(client::FORWARDED_PROTO) } else { b"" };
+        let first = protocols.split(|&byte| byte == b',').next().unwrap_or_default();
+        if !first.is_empty() { first.trim_ascii().eq_ignore_ascii_case(b"https") } else { self.link.is_secure }
     }
 
     pub fn scheme(&self) -> &'static str {
@@ -264,22 +262,18 @@ impl Request {
 
     /// The path and query as they were sent.
     pub fn target(&self) -> &[u8] {
-        self.raw_target().unwrap_or_else(|| self.head.uri.path_and_query().map_or("/", |sent| sent.as_str()).as_bytes())
+        let of_uri = || self.head.uri.path_and_query().map_or("/", |sent| sent.as_str()).as_bytes();
+        self.spelling.path_and_query().unwrap_or_else(of_uri)
     }
 
     /// The same with any `#` and what follows it, which browsers keep to themselves.
     pub fn whole_target(&self) -> &[u8] {
-        self.head.extensions.get::<RawTarget>().map_or_else(|| self.target(), |raw| &raw.bytes)
+        self.spelling.whole_target().unwrap_or_else(|| self.target())
     }
 
     pub fn query(&self) -> &[u8] {
-        let raw = || self.raw_target()?.splitn(2, |&byte| byte == b'?').nth(1);
-        self.query.as_deref().or_else(raw).unwrap_or_else(|| self.head.uri.query().unwrap_or_default().as_bytes())
-    }
-
-    fn raw_target(&self) -> Option<&[u8]> {
-        let raw = self.head.extensions.get::<RawTarget>()?;
-        raw.bytes.split(|&byte| byte == b'#').next()
+        let of_uri = || self.head.uri.query().unwrap_or_default().as_bytes();
+        self.query.as_deref().or_else(|| self.spelling.query()).unwrap_or_else(of_uri)
     }
 
     /// The host that the request names, without port or final dot, in the client's own case.

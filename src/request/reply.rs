@@ -4,6 +4,7 @@ use std::io;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use bytes::{Buf, Bytes};
 use hyper::body::{Body, Frame, SizeHint};
@@ -119,16 +120,18 @@ pub struct ReplyBody {
     last: Option<Part>,
     stream: Option<mpsc::Receiver<Chunk>>,
     link: Rc<Link>,
+    /// When a whole body was handed over. hyper takes that at once.
+    ended: Option<Instant>,
 }
 
 impl ReplyBody {
-    pub fn whole(bytes: Bytes, link: Rc<Link>) -> Self {
-        Self { last: (!bytes.is_empty()).then(|| Part::new(bytes, &link)), stream: None, link }
+    pub fn whole(bytes: Bytes, link: Rc<Link>, now: Instant) -> Self {
+        Self { last: (!bytes.is_empty()).then(|| Part::new(bytes, &link)), stream: None, link, ended: Some(now) }
     }
 
     pub fn streamed(link: Rc<Link>) -> (mpsc::Sender<Chunk>, Self) {
         let (sender, receiver) = mpsc::channel(2);
-        (sender, Self { last: None, stream: Some(receiver), link })
+        (sender, Self { last: None, stream: Some(receiver), link, ended: None })
     }
 }
 
@@ -159,6 +162,6 @@ impl Body for ReplyBody {
 
 impl Drop for ReplyBody {
     fn drop(&mut self) {
-        self.link.enter(Activity::Idle);
+        self.link.enter_at(Activity::Idle, self.ended.unwrap_or_else(Instant::now));
     }
 }

@@ -23,7 +23,7 @@ use super::stream::Stream;
 use super::worker::Host;
 use super::{Settings, http2, mend, tunnel};
 use crate::pipeline;
-use crate::request::{Activity, RawTarget, Refusal, Reply, Request};
+use crate::request::{Activity, Refusal, Reply, Request, Spelling};
 use crate::tail::Kind;
 use crate::units::KIB;
 
@@ -42,16 +42,15 @@ pub fn protocol(settings: &Settings) -> http1::Builder {
 
 pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     let worker = &host.pipeline;
-    let mut socket = Socket::new(stream, watch.clone(), host.settings.max_head);
-    let (raw_target, is_first) = (Cell::new(None), Cell::new(true));
-    let service = service_fn(|mut request: hyper::Request<Incoming>| {
+    let mut socket = Socket::new(stream, watch.clone(), &host.replies, host.settings.max_head);
+    let (unmended, is_first) = (Cell::new(None), Cell::new(true));
+    let service = service_fn(|request: hyper::Request<Incoming>| {
         watch.link.mark_busy();
         watch.expected.set(request.body().size_hint().exact().map_or(Expected::Chunks, Expected::Bytes));
         watch.closes_after_reply.set(is_first.replace(false) && asks_to_close(&request));
-        if let Some(bytes) = raw_target.take().or_else(|| target_with_fragment(&watch.link.head.borrow())) {
-            request.extensions_mut().insert(RawTarget { bytes });
-        }
-        pipeline::respond(worker, Request::new(request, watch.link.clone(), &worker.gateway.proxies))
+        let as_parsed = watch.head.take();
+        let spelling = Spelling::new(unmended.take().unwrap_or(as_parsed));
+        pipeline::respond(worker, Request::new(request, spelling, watch.link.clone(), &worker.gateway.proxies))
     });
 
     let ending = loop {
@@ -66,7 +65,7 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
         match outcome {
             Err(Order::Park) => socket.release_buffers(b""),
             Ok(Err(error)) if error.is_parse() && socket.head().starts_with(HTTP2_PREFACE) && host.settings.http2 => {
-                let start = watch.link.head.take();
+                let start = watch.head.take();
                 socket.release_buffers(&start);
                 Box::pin(http2::serve(host, &mut socket, watch)).await;
                 return socket.stream.say_last(b"");
@@ -78,8 +77,13 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
                     Err(order) => break Err(order),
                 }
                 let Some(mended) = mend::head(&socket.head()) else { break Ok(Err(error)) };
-                raw_target.set(mend::target(&socket.head()).filter(|target| target.starts_with(b"/")).map(Box::from));
+                unmended.set(Some(watch.head.take()));
                 socket.release_buffers(&mended);
+            }
+            Ok(Ok(())) => {
+                // hyper counts a queued reply as sent, so this waits until the kernel has it.
+                let sent = watch.unless_ordered(pin!(poll_fn(|context| socket.poll_unsent(context)))).await;
+                break sent.map(|_| Ok(()));
             }
             ending => break ending,
         }
@@ -119,17 +123,12 @@ pub async fn serve(host: &'static Host, stream: Stream, watch: &Rc<Watch>) {
     }
 }
 
-/// As a proxy does that keeps no connections. An upgrade may yet make a tunnel of it.
+/// Whether the reply will end the connection, as it does behind a proxy without keep-alive. A request for an upgrade
+/// may instead turn it into a tunnel.
 fn asks_to_close(request: &hyper::Request<Incoming>) -> bool {
     let wish = request.headers().get(CONNECTION);
     wish.map_or(request.version() == Version::HTTP_10, |wish| wish.as_bytes().eq_ignore_ascii_case(b"close"))
         && !request.headers().contains_key(UPGRADE)
-}
-
-/// hyper cuts a target at `#`.
-fn target_with_fragment(head: &[u8]) -> Option<Box<[u8]>> {
-    let has_fragment = memchr::memchr2(b'#', b'\n', head).is_some_and(|at| head[at] == b'#');
-    has_fragment.then(|| mend::target(head))?.filter(|target| target.starts_with(b"/")).map(Box::from)
 }
 
 pub fn count(host: &Host, refusal: Refusal) {

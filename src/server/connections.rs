@@ -43,10 +43,23 @@ pub enum Expected {
     Chunks,
 }
 
+/// What hyper has written, and the kernel has yet to take.
+#[derive(PartialEq)]
+pub enum Unsent {
+    Nothing,
+    /// A reply is among the worker's `Replies`.
+    Queued,
+    /// The part of that reply for which the socket had no room.
+    Rest(Vec<u8>),
+}
+
 /// What the sweep sees of a connection, and how it reaches it.
 pub struct Watch {
     pub link: Rc<Link>,
     pub expected: Cell<Expected>,
+    /// On HTTP/1, the head that is arriving, with the query that hyper is not shown. Its request takes it over.
+    pub head: RefCell<Vec<u8>>,
+    pub unsent: RefCell<Unsent>,
     /// Since when the client has taken none of the reply.
     pub stalled_since: Cell<Option<Instant>>,
     pub is_about_to_write: Cell<bool>,
@@ -99,6 +112,10 @@ impl Watch {
 
     fn give(&self, order: Order) {
         self.order.set(Some(order));
+        self.wake();
+    }
+
+    pub fn wake(&self) {
         self.waker.borrow().wake_by_ref();
     }
 
@@ -113,7 +130,8 @@ impl Watch {
         self.stalled_since.get().or(is_waiting.then_some(since))
     }
 
-    fn update_queue(&self) {
+    /// While it waits for its client it is among those that can be evicted.
+    pub fn update_queue(&self) {
         if self.link.uploads.get() > 0 && !self.is_multiplexed.get() {
             return;
         }
@@ -169,6 +187,8 @@ impl Connections {
         let watch = Rc::new(Watch {
             link,
             expected: Cell::new(Expected::Head),
+            head: RefCell::default(),
+            unsent: RefCell::new(Unsent::Nothing),
             stalled_since: Cell::new(None),
             is_about_to_write: Cell::new(false),
             closes_after_reply: Cell::new(false),

@@ -18,7 +18,7 @@ use super::connections::{Order, Watch};
 use super::socket::Socket;
 use super::worker::Host;
 use crate::pipeline;
-use crate::request::{Activity, Hold, Request, headers_size};
+use crate::request::{Activity, Hold, Request, Spelling, headers_size};
 use crate::units::KIB;
 
 /// What a client may send ahead of the pipeline, which counts it against `max_buffered` as it reads.
@@ -91,7 +91,8 @@ pub async fn serve(host: &'static Host, socket: &mut Socket, watch: &Rc<Watch>) 
         }
         let turn = Turn::take(&streams);
         // hyper accepts all the streams that have come before it runs the first.
-        let mut request = Request::new(request, Rc::new(watch.link.stream()), &worker.gateway.proxies);
+        let mut request =
+            Request::new(request, Spelling::default(), Rc::new(watch.link.stream()), &worker.gateway.proxies);
         request.hold.set(request.size());
         pipeline::respond(worker, request).inspect(move |response| {
             let size = response.as_ref().map_or(0, |response| headers_size(response.headers()));

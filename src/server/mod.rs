@@ -7,6 +7,8 @@ mod http2;
 mod listener;
 mod mend;
 mod opening;
+mod query;
+mod replies;
 mod settings;
 mod socket;
 mod stream;

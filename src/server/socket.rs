@@ -7,6 +7,7 @@
 use std::cell::Ref;
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::LazyLock;
@@ -18,8 +19,10 @@ use memchr::memmem::Finder;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 
-use super::connections::{Expected, Watch};
+use super::connections::{Expected, Unsent, Watch};
 use super::frames::Frames;
+use super::query;
+use super::replies::{MAX_REPLY, Replies};
 use super::stream::Stream;
 use crate::request::{Activity, Hold, Rank, Refusal};
 use crate::units::KIB;
@@ -41,6 +44,7 @@ pub struct Socket {
     /// Why reading was cut off.
     pub refusal: Option<Refusal>,
     watch: Rc<Watch>,
+    replies: &'static Replies,
     max_head: usize,
     frames: Frames,
     /// hyper's buffers do not shrink, so each is charged at the largest that it has been.
@@ -51,20 +55,20 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: Stream, watch: Rc<Watch>, max_head: usize) -> Self {
+    pub fn new(stream: Stream, watch: Rc<Watch>, replies: &'static Replies, max_head: usize) -> Self {
         let [reading, copies, writing, open_head] = [(); 4].map(|()| Hold::on(&watch.link));
         let (unread, frames) = (Bytes::new(), Frames::new());
-        Self { stream, unread, refusal: None, watch, max_head, frames, reading, copies, writing, open_head }
+        Self { stream, unread, refusal: None, watch, replies, max_head, frames, reading, copies, writing, open_head }
     }
 
     pub fn head(&self) -> Ref<'_, Vec<u8>> {
-        self.watch.link.head.borrow()
+        self.watch.head.borrow()
     }
 
     /// hyper has let go of the connection. The next to take it reads `first` before all else.
     pub fn release_buffers(&mut self, first: &[u8]) {
         self.unread = [first, &self.unread].concat().into();
-        self.watch.link.head.take();
+        self.watch.head.take();
         self.reading.set(0);
         self.copies.set(self.unread.len());
         self.writing.set(0);
@@ -119,7 +123,7 @@ impl Socket {
             let end = start + cut(&buffer.filled()[start..]);
             if end < buffer.filled().len() {
                 self.unread = Bytes::copy_from_slice(&buffer.filled()[end..]);
-                self.copies.raise_to(self.watch.link.head.borrow().capacity() + self.unread.len());
+                self.copies.raise_to(self.watch.head.borrow().capacity() + self.unread.len());
                 buffer.set_filled(end);
             }
         } else {
@@ -128,7 +132,7 @@ impl Socket {
             self.unread.advance(length);
             if self.unread.is_empty() {
                 self.unread = Bytes::new();
-                self.copies.set(self.watch.link.head.borrow().capacity());
+                self.copies.set(self.watch.head.borrow().capacity());
             }
         }
         Poll::Ready(Ok(&buffer.filled()[start..]))
@@ -144,9 +148,7 @@ impl Socket {
     }
 
     fn poll_head(&mut self, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
-        if self.watch.expected.replace(Expected::Head) != Expected::Head {
-            self.watch.link.head.borrow_mut().clear();
-        }
+        self.watch.expected.set(Expected::Head);
         let room = self.max_head - self.head().len();
         if room == 0 {
             let has_line = self.head().contains(&b'\n');
@@ -154,19 +156,53 @@ impl Socket {
             return Poll::Ready(Err(io::ErrorKind::Other.into()));
         }
 
-        self.reading.raise_to(HTTP1 + self.watch.link.head.borrow().len() + buffer.capacity());
-        let mut received = ready!(self.poll_input(context, buffer, |input| through_empty_line(input).min(room)))?;
-        if self.head().is_empty() {
+        self.reading.raise_to(HTTP1 + self.watch.head.borrow().len() + buffer.capacity());
+        let length = ready!(self.poll_input(context, buffer, |input| through_empty_line(input).min(room)))?.len();
+        let (mut head, filled) = (self.watch.head.borrow_mut(), buffer.filled_mut());
+        let mut start = filled.len() - length;
+        if head.is_empty() {
             // Some clients send a stray line end after a body. That starts no request.
-            let Some(start) = received.iter().position(|byte| !b"\r\n".contains(byte)) else {
+            start += filled[start..].iter().take_while(|byte| b"\r\n".contains(byte)).count();
+            if start == filled.len() {
                 return Poll::Ready(Ok(()));
-            };
-            received = &received[start..];
+            }
             self.watch.link.enter(Activity::Head);
+            *head = filled[start..].to_vec();
+            let end = start + query::cut_out(&mut filled[start..]);
+            buffer.set_filled(end);
+        } else {
+            head.extend_from_slice(&filled[start..]);
         }
-        self.watch.link.head.borrow_mut().extend_from_slice(received);
-        self.copies.raise_to(self.watch.link.head.borrow().capacity() + self.unread.len());
+        self.copies.raise_to(head.capacity() + self.unread.len());
         Poll::Ready(Ok(()))
+    }
+
+    /// Waits until the kernel has all of a reply that was queued.
+    #[inline]
+    pub fn poll_unsent(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        if *self.watch.unsent.borrow() == Unsent::Nothing { Poll::Ready(Ok(())) } else { self.poll_send(context) }
+    }
+
+    #[cold]
+    fn poll_send(&mut self, context: &mut Context) -> Poll<io::Result<()>> {
+        if self.is_queued() {
+            self.replies.send();
+        }
+        let watch = self.watch.clone();
+        let unsent = &mut *watch.unsent.borrow_mut();
+        while let Unsent::Rest(rest) = unsent {
+            let written = Pin::new(&mut self.stream).poll_write(context, rest);
+            self.note_stall(written.is_pending());
+            rest.drain(..ready!(written)?);
+            if rest.is_empty() {
+                *unsent = Unsent::Nothing;
+            }
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn is_queued(&self) -> bool {
+        *self.watch.unsent.borrow() == Unsent::Queued
     }
 
     fn note_stall(&mut self, is_stalled: bool) {
@@ -194,6 +230,11 @@ fn through_empty_line(input: &[u8]) -> usize {
 
 impl AsyncRead for Socket {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context, buffer: &mut ReadBuf) -> Poll<io::Result<()>> {
+        // hyper asks for the next request at once. If none is there, the reply can keep its place in the queue.
+        if self.is_queued() && self.unread.is_empty() {
+            ready!(self.stream.tcp().poll_read_ready(context))?;
+        }
+        ready!(self.poll_unsent(context))?;
         ready!(self.poll_may_read(context));
         if self.watch.is_multiplexed.get() {
             return self.poll_frames(context, buffer);
@@ -227,14 +268,20 @@ impl AsyncWrite for Socket {
             // hyper copies a reply into one buffer, which doubles as it grows.
             self.writing.raise_to(2 * bytes.len());
         }
-        // Yields once, so that a worker handles all its ready requests and then writes all their replies. The
-        // kernel's send path would otherwise push the request path out of the CPU's caches each time.
-        if !self.watch.is_about_to_write.replace(true) {
+        ready!(self.poll_unsent(context))?;
+        // Once hyper has dropped the reply's body, its buffer holds all that is left.
+        let is_complete = self.watch.link.activity().0 == Activity::Idle && !self.watch.is_multiplexed.get();
+        let is_last = is_complete && self.watch.closes_after_reply.get();
+        if !self.watch.is_about_to_write.get() {
+            if let (Stream::Plain(tcp), true) = (&self.stream, is_complete && !is_last && bytes.len() <= MAX_REPLY) {
+                self.replies.push(tcp.as_raw_fd(), &self.watch, bytes);
+                return Poll::Ready(Ok(bytes.len()));
+            }
+            // Any other write yields once, and so is made together with the queued replies.
+            self.watch.is_about_to_write.set(true);
             context.waker().wake_by_ref();
             return Poll::Pending;
         }
-        // Once hyper has dropped the reply's body, its buffer holds all that is left.
-        let is_last = self.watch.closes_after_reply.get() && self.watch.link.activity().0 == Activity::Idle;
         let written = match is_last.then(|| self.stream.try_write_last(bytes)).flatten() {
             Some(length) => Poll::Ready(Ok(length)),
             None => Pin::new(&mut self.stream).poll_write(context, bytes),
@@ -247,6 +294,10 @@ impl AsyncWrite for Socket {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        if self.is_queued() {
+            return Poll::Ready(Ok(()));
+        }
+        ready!(self.poll_unsent(context))?;
         let flushed = Pin::new(&mut self.stream).poll_flush(context);
         if flushed.is_pending() || self.watch.stalled_since.get().is_some() {
             self.note_stall(flushed.is_pending());
@@ -257,6 +308,14 @@ impl AsyncWrite for Socket {
     /// The connection closes the socket itself, once it has had the last word.
     fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context) -> Poll<io::Result<()>> {
         Poll::Ready(Ok(()))
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        if self.is_queued() {
+            self.replies.send();
+        }
     }
 }
 

@@ -15,12 +15,14 @@ use tokio::task::{LocalSet, spawn_local};
 use tokio_rustls::TlsAcceptor;
 
 use super::connections::{Connections, Watch};
+use super::replies::Replies;
 use super::stream::Stream;
 use super::{Settings, connection, http2, opening};
 use crate::journal::Writer;
 use crate::metrics::{Metric, Tally};
+use crate::os::Allocator;
 use crate::pipeline::{self, Gateway};
-use crate::request::{Buffers, Link, Refusal};
+use crate::request::{Buffers, Link, Refusal, timeouts};
 
 const OPEN: Metric = Metric::new("connections", "Open client connections.");
 const EVICTED: Metric = Metric::new("connections_evicted_total", "Connections closed to make room for a new one.");
@@ -54,6 +56,7 @@ pub struct Host {
     pub pipeline: pipeline::Worker,
     pub http1: http1::Builder,
     pub http2: http2::Protocol,
+    pub replies: Replies,
     connections: Connections,
     load: Arc<AtomicUsize>,
     open: Tally,
@@ -73,11 +76,13 @@ pub fn start(
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let (ready, is_ready) = std::sync::mpsc::sync_channel(0);
     let thread = thread::Builder::new().name("worker".into()).spawn(move || {
+        Allocator::keep_spare_blocks();
         let host: &Host = Box::leak(Box::new(Host {
             settings,
             pipeline: pipeline::Worker::new(gateway, writer, Buffers::new(settings.max_buffered, settings.workers)),
             http1: connection::protocol(settings),
             http2: http2::protocol(settings),
+            replies: Replies::default(),
             connections: Connections::default(),
             load,
             open: OPEN.tally(),
@@ -87,7 +92,8 @@ pub fn start(
         let work = async {
             let started = host.pipeline.start_lua((number, settings.workers));
             if started.is_ok() & ready.send(started).is_ok() {
-                host.run(receiver).await;
+                // As a task it is polled only when it is woken, and not each time that any other is.
+                spawn_local(host.run(receiver)).await.expect("a worker's loop does not panic");
             }
         };
         // Dropping the set ends the requests that outlasted the drain, and they still commit their records.
@@ -104,6 +110,7 @@ impl Host {
         sweeps.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut seconds = tokio::time::interval(Duration::from_secs(1));
         let lua = self.pipeline.lua.get();
+        spawn_local(self.replies.send_in_turn());
         loop {
             tokio::select! {
                 _ = seconds.tick() => {
@@ -139,6 +146,7 @@ impl Host {
 
     fn sweep(&self, drain: Option<Instant>) {
         self.connections.sweep(self.settings, drain);
+        timeouts::sweep(Instant::now());
         self.pipeline.buffers.make_room();
         self.pipeline.store.writer.borrow_mut().sweep();
         self.buffered.set(self.pipeline.buffers.held());

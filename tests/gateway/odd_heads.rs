@@ -186,7 +186,7 @@ fn a_body_that_is_left_unread_is_never_taken_for_a_request() {
 #[test]
 fn a_raw_target_counts_against_max_head_as_if_percent_encoded() {
     let gateway = Config::new().server("max_head = 1000").start();
-    let request = |padding| Request::get(&format!("/t.gif?a={}{}", "<".repeat(300), "a".repeat(padding)));
+    let request = |padding| Request::get(&format!("/t.gif?a={}{}", "\"".repeat(300), "a".repeat(padding)));
     let room = 1000 - 2 * 300 - request(0).bytes().len();
     gateway.send(&request(room)).assert_gif();
     gateway.send(&request(room + 1)).assert_refused(431, "max_head");

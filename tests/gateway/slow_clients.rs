@@ -181,3 +181,62 @@ fn uploads_that_end_in_any_way_give_their_buffers_back() {
     gateway.assert_refusals("buffers_full", 0);
     wait_until("an empty budget", || gateway.metric("buffered_bytes") == 0);
 }
+
+fn with_echo(server: &str) -> Gateway {
+    let route = format!("path = '/echo'\ncontent = 'return'\nbody = '$args {}'", "-".repeat(1500));
+    Config::new().server(server).route(&route).start()
+}
+
+/// Asks for more short replies than the sockets hold, and returns when the gateway has stopped answering.
+fn fill_the_socket(gateway: &Gateway) -> (Connection, usize) {
+    let (mut connection, mut asked) = (gateway.connect(), 0);
+    loop {
+        // One at a time, so that each reply is queued for the worker to send.
+        connection.write(&Request::get(&format!("/echo?{asked}")).bytes());
+        asked += 1;
+        if asked % 500 == 0 {
+            let answered = || gateway.metric(r#"requests_total{status="2xx"}"#) as usize;
+            let before = answered();
+            thread::sleep(Duration::from_millis(50));
+            if answered() == before && before < asked {
+                return (connection, asked);
+            }
+        }
+    }
+}
+
+#[test]
+fn short_replies_that_fill_the_socket_all_arrive_whole_and_in_order_once_the_client_reads() {
+    let gateway = with_echo("");
+    let (mut connection, asked) = fill_the_socket(&gateway);
+    gateway.send(&Request::get("/t.gif")).assert_gif();
+    connection.write(b"GET /echo?last HTTP/1.1\r\nHost: a\r\nConnection: close\r\n\r\n");
+    for expected in (0..asked).map(|number| number.to_string()).chain(["last".into()]) {
+        assert_eq!(connection.reply().text(), format!("{expected} {}", "-".repeat(1500)));
+    }
+    connection.assert_closes_silently();
+}
+
+#[test]
+fn a_client_that_takes_none_of_its_short_replies_is_closed_after_send_timeout() {
+    let gateway = with_echo("send_timeout = '2s'");
+    let _connection = fill_the_socket(&gateway);
+    wait_until("the connection to close", || gateway.metric("connections") == 0);
+}
+
+#[test]
+fn a_short_reply_is_sent_before_whatever_ends_its_connection() {
+    let (gateway, first) = (with_echo(""), Request::get("/echo?first").bytes());
+    let mut connection = gateway.connect();
+    connection.write(&[&first[..], b"not a request\r\n\r\n"].concat());
+    assert_eq!([connection.reply().status, connection.reply().status], [200, 400]);
+
+    for headers in ["Connection: close", "Connection: close, upgrade\r\nUpgrade: websocket"] {
+        let mut connection = gateway.connect();
+        connection.write(&first);
+        connection.reply();
+        connection.write(format!("GET /echo?last HTTP/1.1\r\nHost: a\r\n{headers}\r\n\r\n").as_bytes());
+        assert!(connection.reply().text().starts_with("last "));
+        connection.assert_closes_silently();
+    }
+}

@@ -16,7 +16,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, LOCATION};
 use super::Answer;
 use crate::logging::Throttle;
 use crate::os::opener::Opener;
-use crate::request::{Refusal, Reply, Request, encode_path};
+use crate::request::{Refusal, Reply, Request, encode_path, encode_query};
 use body::FileBody;
 
 /// Fills in the reply's head, and returns its body if it has one.
@@ -49,8 +49,8 @@ async fn send(
 
 /// For a folder that was named without its final slash.
 pub fn redirect_into_folder(request: &Request, reply: &mut Reply) -> Answer {
-    let query = request.head.uri.query().map_or(String::new(), |query| format!("?{query}"));
-    let location = format!("{}/{query}", encode_path(&request.path));
+    let mark = if request.query().is_empty() { "" } else { "?" };
+    let location = format!("{}/{mark}{}", encode_path(&request.path), encode_query(request.query()));
     reply.status = StatusCode::MOVED_PERMANENTLY;
     reply.headers.extend(HeaderValue::try_from(location).map(|location| (LOCATION, location)));
     Answer::Whole

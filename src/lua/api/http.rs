@@ -82,7 +82,7 @@ pub fn get_headers(call: &mut Call) -> Outcome {
     if is_raw == 0.0 {
         return Ok(push_headers(headers(scope, side), results));
     }
-    let (head, is_http_2) = (scope.request.link.head.borrow().clone(), scope.request.head.version == Version::HTTP_2);
+    let (head, is_http_2) = (scope.request.spelling.head().to_vec(), scope.request.head.version == Version::HTTP_2);
     let lines = head.split(|&byte| byte == b'\n').skip(1).filter(|_| side == 0.0);
     let mut sent: Vec<_> = lines.filter_map(|line| Some(&line[..memchr::memchr(b':', line)?])).collect();
     for (name, value) in headers(scope, side).iter() {
