@@ -33,8 +33,11 @@ pub fn obey(
     {
         reply.headers.insert(header::CONTENT_TYPE, own);
     }
+    if !reply.headers.keys().any(is_accel) {
+        return Ok(rest.into());
+    }
     let Some(target) = reply.headers.remove(REDIRECT).filter(|target| !target.is_empty()) else {
-        while let Some(name) = reply.headers.keys().find(|name| name.as_str().starts_with("x-accel-")).cloned() {
+        while let Some(name) = reply.headers.keys().find(|name| is_accel(name)).cloned() {
             reply.headers.remove(name);
         }
         return Ok(rest.into());
@@ -46,6 +49,10 @@ pub fn obey(
         reply.headers.extend(own.get_all(&name).iter().map(|value| (name.clone(), value.clone())));
     }
     redirect(request, target.as_bytes()).map(|()| Answer::Redirected)
+}
+
+fn is_accel(name: &HeaderName) -> bool {
+    name.as_str().starts_with("x-accel-")
 }
 
 fn redirect(request: &mut Request, target: &[u8]) -> Result<(), Refusal> {

@@ -20,6 +20,7 @@ impl RateLog {
     }
 
     /// Writes a warning for each line.
+    #[cold]
     pub fn write(&self, text: &[u8]) {
         for line in text.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()) {
             self.admit(line).inspect(|line| tracing::warn!("{line}"));

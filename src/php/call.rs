@@ -1,6 +1,6 @@
 //! One request on a FastCGI connection: the body goes in while the output comes out.
 
-use std::mem;
+use std::{io, mem};
 
 use bytes::{Bytes, BytesMut};
 
@@ -8,7 +8,7 @@ use super::fastcgi::{self, Record, RequestId};
 use super::pool::Lease;
 use super::socket::{READ_SIZE, Socket};
 use super::{Pool, head};
-use crate::request::{FileReader, Hold, Refusal, Reply};
+use crate::request::{FileReader, Hold, Refusal, Reply, timeouts};
 use crate::units::KIB;
 
 const MAX_HEAD: usize = 256 * KIB;
@@ -130,13 +130,14 @@ impl Call {
             }
             // No client waits for a script that has finished its reply.
             match self.pool.settings.written.read_timeout.filter(|_| self.has_more()) {
-                Some(limit) => tokio::time::timeout(limit, self.transfer()).await.map_err(|_| self.time_out())??,
+                Some(limit) => timeouts::within(limit, self.transfer()).await.ok_or_else(|| self.time_out())??,
                 None => self.transfer().await?,
             }
         }
     }
 
     /// The script runs on, as if its client had left. It may have yet to read its body, which a task then feeds it.
+    #[cold]
     fn time_out(&mut self) -> Refusal {
         self.pool.log.write(b"a script has sent nothing within read_timeout");
         if !self.is_sent() && matches!(self.connection, Connection::Leased(_)) {
@@ -173,14 +174,23 @@ impl Call {
 
     /// Reads and writes at once: a script may print a lot before it reads its input, or never read it.
     async fn transfer(&mut self) -> Result<(), Refusal> {
+        if self.is_sent() {
+            self.charge();
+            let read = Self::stream(&self.connection).read(&mut self.received).await;
+            return self.check_read(read);
+        }
+        // Boxed, because most requests are sent in one write.
+        Box::pin(self.read_or_write()).await
+    }
+
+    async fn read_or_write(&mut self) -> Result<(), Refusal> {
         if let Some(body) = self.body.as_mut().filter(|_| self.outgoing.is_empty()) {
             let (part, mut records) = (body.next().await?, Vec::new());
             fastcgi::append_body(&mut records, self.id, &part, body.is_done());
             self.outgoing = records.into();
             self.body.take_if(|body| body.is_done());
         }
-        self.memory.shrink(self.memory.bytes());
-        self.memory.try_grow(self.outgoing.len() + self.received.capacity().max(READ_SIZE), true);
+        self.charge();
         let socket = Self::stream(&self.connection);
         tokio::select! {
             biased;
@@ -189,18 +199,25 @@ impl Call {
                 // PHP may have replied and closed. The read says which.
                 Err(_) => (self.outgoing, self.body) = (Bytes::new(), None),
             },
-            read = socket.read(&mut self.received) => {
-                if !read.is_ok_and(|length| length > 0) {
-                    self.stage = Stage::Broken;
-                    // A pool's own worker is reported when it exits, with the cause.
-                    return Err(match self.connection {
-                        Connection::Leased(_) => Refusal::PhpFailed,
-                        _ => self.fail("php-fpm closed the connection"),
-                    });
-                }
-            }
+            read = socket.read(&mut self.received) => return self.check_read(read),
         }
         Ok(())
+    }
+
+    fn charge(&mut self) {
+        self.memory.set(self.outgoing.len() + self.received.capacity().max(READ_SIZE));
+    }
+
+    fn check_read(&mut self, read: io::Result<usize>) -> Result<(), Refusal> {
+        if read.is_ok_and(|length| length > 0) {
+            return Ok(());
+        }
+        self.stage = Stage::Broken;
+        // A pool's own worker is reported when it exits, with the cause.
+        Err(match self.connection {
+            Connection::Leased(_) => Refusal::PhpFailed,
+            _ => self.fail("php-fpm closed the connection"),
+        })
     }
 
     /// Waits for a script that has finished its reply to end.
@@ -217,6 +234,7 @@ impl Call {
         self.outgoing.is_empty() && self.body.is_none()
     }
 
+    #[cold]
     fn fail(&self, reason: &str) -> Refusal {
         self.pool.log.write(reason.as_bytes());
         Refusal::PhpFailed

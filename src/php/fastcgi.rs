@@ -55,7 +55,11 @@ impl Opening {
 
     /// Of two pairs with one name, PHP takes the later.
     pub fn param(&mut self, name: impl AsRef<[u8]>, value: impl AsRef<[u8]>) {
-        let (name, value) = (name.as_ref(), value.as_ref());
+        self.add(name.as_ref(), value.as_ref());
+    }
+
+    #[inline(never)]
+    fn add(&mut self, name: &[u8], value: &[u8]) {
         let size = 8 + name.len() + value.len();
         if size > MAX_CONTENT {
             self.is_too_large = true;
@@ -75,6 +79,7 @@ impl Opening {
         self.bytes.extend_from_slice(value);
     }
 
+    #[inline(never)]
     fn next_record(&mut self) {
         let filled = header(self.id, PARAMS, self.bytes.len() - self.record - HEADER);
         self.bytes[self.record..][..HEADER].copy_from_slice(&filled);
@@ -116,12 +121,15 @@ pub fn take_record(received: &mut BytesMut, id: RequestId) -> Option<Record> {
         return None;
     }
     received.advance(HEADER);
-    let content = received.split_to(length).freeze();
+    let record = match kind {
+        STDOUT => Record::Output(received.split_to(length).freeze()),
+        STDERR => Record::Errors(received.split_to(length).freeze()),
+        END_REQUEST => {
+            received.advance(length);
+            Record::End
+        }
+        _ => return Some(Record::Invalid),
+    };
     received.advance(padding.into());
-    Some(match kind {
-        STDOUT => Record::Output(content),
-        STDERR => Record::Errors(content),
-        END_REQUEST => Record::End,
-        _ => Record::Invalid,
-    })
+    Some(record)
 }

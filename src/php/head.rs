@@ -1,5 +1,7 @@
 //! Turns the header block of a CGI reply into a status and HTTP headers.
 
+use std::mem;
+
 use hyper::StatusCode;
 use hyper::header::{CONTENT_LENGTH, HeaderName, HeaderValue, LOCATION};
 
@@ -18,15 +20,22 @@ pub fn length(output: &[u8]) -> Option<usize> {
 /// Adds the block's headers to the reply. The error is a line that nginx would refuse too.
 pub fn apply<'a>(block: &'a [u8], reply: &mut Reply) -> Result<(), &'a [u8]> {
     let (mut status, mut lengths) = (None, Vec::new());
-    for line in block.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()) {
+    let mut start = 0;
+    let lines = memchr::memchr_iter(b'\n', block)
+        .chain([block.len()])
+        .map(|end| &block[mem::replace(&mut start, end + 1)..end]);
+    for line in lines.map(<[u8]>::trim_ascii).filter(|line| !line.is_empty()) {
         // `header('no-cache')` gives a name alone.
         let mut halves = line.splitn(2, |&byte| byte == b':').map(<[u8]>::trim_ascii);
         let (name, value) = (halves.next().unwrap_or_default(), halves.next().unwrap_or_default());
-        if name.is_empty() || name.iter().any(|&byte| byte == b' ' || byte.is_ascii_control()) {
-            return Err(line);
-        }
-        // nginx passes on a name such as `a(b)`, which hyper cannot write.
-        let Ok(name) = HeaderName::from_bytes(name) else { continue };
+        let name = match HeaderName::from_bytes(name) {
+            Ok(name) => name,
+            Err(_) if name.is_empty() || name.iter().any(|&byte| byte == b' ' || byte.is_ascii_control()) => {
+                return Err(line);
+            }
+            // nginx passes on a name such as `a(b)`, which hyper cannot write.
+            Err(_) => continue,
+        };
         match name.as_str() {
             "status" => {
                 let code = value.get(..3).and_then(|code| StatusCode::from_bytes(code).ok());

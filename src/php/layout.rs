@@ -32,6 +32,7 @@ impl Written {
             front_controller_only: self.front_controller_only,
             links: Links::new(self.follow_symlinks, Links::Files),
             locked_folders: top_folders(),
+            linkless_at: Default::default(),
         };
         layout.bar_link_targets();
         webroot::check_index(&self.index)?;

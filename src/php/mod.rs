@@ -28,6 +28,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use tokio::net::{TcpStream, UnixStream};
 
 pub use meter::Meter;
@@ -83,13 +84,15 @@ impl Pool {
                 None
             }
             (Some(_), Backend::Pass(_)) => Some(Target::Script(self.settings.layout.page(&request.path))),
-            (None, _) => Some(match (self.settings.layout.resolve(&request.path), self.settings.resident()) {
-                // No file of the root runs. The app answers for whatever is not sent as it is.
-                (Target::Script(_) | Target::Nothing, Some(resident)) => {
-                    Target::Script(self.settings.layout.page(resident.script.as_os_str().as_bytes()))
-                }
-                (target, _) => target,
-            }),
+            (None, _) => {
+                Some(match (self.settings.layout.resolve(&request.path, Timestamp::now()), self.settings.resident()) {
+                    // No file of the root runs. The app answers for whatever is not sent as it is.
+                    (Target::Script(_) | Target::Nothing, Some(resident)) => {
+                        Target::Script(self.settings.layout.page(resident.script.as_os_str().as_bytes()))
+                    }
+                    (target, _) => target,
+                })
+            }
         })
     }
 
@@ -129,11 +132,15 @@ impl Pool {
         buffers: &Rc<Buffers>,
     ) -> Result<Call, Refusal> {
         let id = RequestId::random();
+        let is_own = matches!(self.settings.backend, Backend::Own(_));
         // A kept connection would pin one of php-fpm's workers for good.
-        let mut opening = fastcgi::Opening::new(id, matches!(self.settings.backend, Backend::Own(_)));
+        let mut opening = fastcgi::Opening::new(id, is_own);
         variables::write(&mut opening, request, script, extra);
         let mut opening = opening.finish().ok_or(Refusal::HeadTooLarge)?;
-        if request.body.file().is_none() {
+        // php-cgi reads no more of a body than its length. It would spend a system call to skip the end of an empty one.
+        let reads_none =
+            is_own && request.body.length() == 0 && extra.iter().all(|(name, _)| *name != "CONTENT_LENGTH");
+        if request.body.file().is_none() && !reads_none {
             fastcgi::append_body(&mut opening, id, request.body.bytes(), true);
         }
         let opening = Bytes::from(opening);

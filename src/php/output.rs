@@ -79,6 +79,7 @@ pub struct Output {
 }
 
 impl Output {
+    #[inline(never)]
     pub fn start(call: impl Source, buffers: &Rc<Buffers>, max_file: usize) -> Self {
         let queue =
             Queue { pieces: VecDeque::new(), memory: buffers.hold(), file: None, ending: None, is_abandoned: false };

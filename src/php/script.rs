@@ -6,6 +6,9 @@ use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+
+use jiff::Timestamp;
 
 use crate::webroot::{self, Found, Links, Root, Way};
 
@@ -21,6 +24,8 @@ pub struct Layout {
     pub links: Links,
     /// The `top_folders` at the start, below which `admin_ini` is locked.
     pub locked_folders: Vec<PathBuf>,
+    /// The last Unix second in which `root` was seen to have no link.
+    pub linkless_at: AtomicI64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -68,9 +73,21 @@ impl Layout {
         self.no_exec.extend(real_names);
     }
 
+    /// A root with a link is resolved for each request, and any other once a second.
+    fn root(&self, now: Timestamp) -> Option<Root> {
+        if self.linkless_at.load(Relaxed) == now.as_second() {
+            return Some(Root::assumed(&self.root, self.links));
+        }
+        let root = Root::now(&self.root, self.links)?;
+        if root.path.as_os_str() == self.root.as_os_str() {
+            self.linkless_at.store(now.as_second(), Relaxed);
+        }
+        Some(root)
+    }
+
     /// `path` is normalised, so it cannot climb.
-    pub fn resolve(&self, path: &[u8]) -> Target {
-        let Some(root) = Root::now(&self.root, self.links) else { return Target::Nothing };
+    pub fn resolve(&self, path: &[u8], now: Timestamp) -> Target {
+        let Some(root) = self.root(now) else { return Target::Nothing };
         let splits = webroot::step_ends(path).map(|end| path.split_at(end));
         for (name, path_info) in splits.filter(|(name, _)| self.has_extension(name)) {
             match root.find(name) {
@@ -99,6 +116,7 @@ impl Layout {
         self.script(root, name, &way, b"")
     }
 
+    #[inline(never)]
     fn index_of(&self, root: &Root, folder: &[u8]) -> Option<Target> {
         let mut files = root.index_files(folder, &self.index);
         let (name, way) = files.find(|(name, _)| !self.has_extension(name) || self.is_entry(name))?;
@@ -123,6 +141,7 @@ impl Layout {
         Some(Script { root: root.clone(), name: name.into(), path_info: path_info.into() })
     }
 
+    #[inline(never)]
     fn plain_file(&self, root: &Root, name: &[u8], way: &Way) -> Target {
         root.sendable(name, way, &self.extensions).map_or(Target::Nothing, Target::File)
     }

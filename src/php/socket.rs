@@ -5,9 +5,11 @@
 #![allow(unsafe_code)]
 
 use std::cell::RefCell;
+use std::future::poll_fn;
 use std::io::{self, IoSliceMut};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::task::{Poll, ready};
 
 use bytes::BytesMut;
 use nix::sys::socket::{ControlMessageOwned, MsgFlags, UnixCredentials, recvmsg};
@@ -69,7 +71,14 @@ impl Socket {
             // It may write without end.
             tokio::task::yield_now().await;
         }
-        self.watched.async_io(Interest::READABLE, |_| self.try_read(buffer)).await
+        poll_fn(|context| {
+            loop {
+                if let Ok(read) = ready!(self.watched.poll_read_ready(context))?.try_io(|_| self.try_read(buffer)) {
+                    return Poll::Ready(read);
+                }
+            }
+        })
+        .await
     }
 
     /// For the end of a reply. It saves the next `read` a system call that would find nothing.
@@ -95,9 +104,8 @@ impl Socket {
         match write(self.watched.get_ref()) {
             // Only a large body fills the socket, and a second descriptor then waits for room.
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                watch(self.watched.get_ref().try_clone()?, Interest::WRITABLE)?
-                    .async_io(Interest::WRITABLE, write)
-                    .await
+                let watched = watch(self.watched.get_ref().try_clone()?, Interest::WRITABLE)?;
+                Box::pin(watched.async_io(Interest::WRITABLE, write)).await
             }
             written => written,
         }

@@ -40,6 +40,7 @@ pub fn page_asked_for(settings: &Settings, request: &Request) -> Result<Option<P
     if is_allowed { Ok(Some(Page::Status)) } else { Err(Refusal::Forbidden) }
 }
 
+#[cold]
 pub fn answer(page: Page, pool: &Pool, limits: &Processes, query: &[u8], reply: &mut Reply) {
     let has = |flag: &str| form::fields(query).any(|(name, _)| name == flag.as_bytes());
     let (content_type, body) = match page {
@@ -109,7 +110,7 @@ fn describe(pool: &Pool, pid: Pid, process: &Process) -> Fields {
         ("requests", Value::Number(process.requests)),
         ("request duration", Value::Number(duration.as_micros() as u64)),
         ("request method", or_dash(job.map(|job| job.method.to_string()))),
-        ("request URI", or_dash(job.map(|job| printable(job.target.as_bytes())))),
+        ("request URI", or_dash(job.map(|job| printable(&job.target)))),
         ("content length", Value::Number(job.map_or(0, |job| job.content_length))),
         // Only php-fpm's own SAPI can know these three. Parsers expect them, so they hold its values for "unknown".
         ("user", or_dash(None)),

@@ -6,22 +6,34 @@ use hyper::header::{self, HeaderName};
 
 use super::fastcgi::Opening;
 use super::script::Script;
+use crate::record::write_address;
 use crate::request::{Request, authorization};
-use crate::webroot;
 
 /// WordPress offers clean permalinks only on a server whose name it finds here.
 const SOFTWARE: &str = concat!("beacongate/", env!("CARGO_PKG_VERSION"), " (like nginx)");
 
+/// What each byte of a header's name becomes in a variable's. Zero if the header is not passed on.
+const IN_VARIABLE: [u8; 256] = {
+    let (mut table, mut byte) = ([0; 256], 0_u8);
+    while byte < 128 {
+        table[byte as usize] = if byte.is_ascii_alphanumeric() { byte.to_ascii_uppercase() } else { 0 };
+        byte += 1;
+    }
+    table[b'-' as usize] = b'_';
+    table
+};
+
 /// `extra` is what the pipeline knows: the ids, and `fastcgi_params` filled in.
 pub fn write(out: &mut Opening, request: &Request, script: &Script, extra: &[(&str, &[u8])]) {
-    let (head, mut digits) = (&request.head, itoa::Buffer::new());
-    out.param("SCRIPT_FILENAME", webroot::below(&script.root, &script.name).as_os_str().as_bytes());
+    let (head, is_secure, mut digits) = (&request.head, request.is_secure(), itoa::Buffer::new());
+    let (root, text) = (script.root.as_os_str().as_bytes(), &mut Vec::with_capacity(256));
+    out.param("SCRIPT_FILENAME", written(text, |text| [root, &script.name].iter().for_each(|part| text.extend(*part))));
     out.param("SCRIPT_NAME", &script.name);
     if !script.path_info.is_empty() {
         out.param("PATH_INFO", &script.path_info);
     }
     out.param("DOCUMENT_URI", &script.name);
-    out.param("DOCUMENT_ROOT", script.root.as_os_str().as_bytes());
+    out.param("DOCUMENT_ROOT", root);
     out.param("REQUEST_URI", request.target());
     out.param("QUERY_STRING", request.query());
     out.param("REQUEST_METHOD", head.method.as_str());
@@ -33,21 +45,21 @@ pub fn write(out: &mut Opening, request: &Request, script: &Script, extra: &[(&s
         out.param("HTTP_CONTENT_LENGTH", digits.format(request.body.length()));
     }
     out.param("SERVER_PROTOCOL", request.protocol());
-    out.param("REQUEST_SCHEME", if request.is_secure() { "https" } else { "http" });
-    if request.is_secure() {
+    out.param("REQUEST_SCHEME", if is_secure { "https" } else { "http" });
+    if is_secure {
         out.param("HTTPS", "on");
     }
     out.param("GATEWAY_INTERFACE", "CGI/1.1");
     out.param("SERVER_SOFTWARE", SOFTWARE);
-    out.param("REMOTE_ADDR", request.client.to_string());
+    out.param("REMOTE_ADDR", written(text, |text| write_address(text, request.client)));
     out.param("REMOTE_PORT", digits.format(request.link.peer.port()));
     out.param("REMOTE_USER", authorization::basic_user(&request.head.headers).unwrap_or_default());
-    out.param("SERVER_ADDR", request.link.local.ip().to_string());
+    out.param("SERVER_ADDR", written(text, |text| write_address(text, request.link.local.ip())));
     out.param("SERVER_PORT", digits.format(request.port()));
-    out.param("SERVER_NAME", request.host().to_ascii_lowercase());
+    out.param("SERVER_NAME", written(text, |text| text.extend(request.host().iter().map(u8::to_ascii_lowercase))));
     out.param("REDIRECT_STATUS", "200");
     out.param("BEACONGATE_REQUEST_ID", request.id.hyphenated().encode_lower(&mut [0; 36]));
-    write_headers(out, request);
+    write_headers(out, request, text);
     // A host in the target outranks the header, for routes too. HTTP/2 has only that one.
     if let Some(authority) = head.uri.authority() {
         out.param("HTTP_HOST", authority.as_str().rsplit('@').next().unwrap_or_default());
@@ -55,25 +67,34 @@ pub fn write(out: &mut Opening, request: &Request, script: &Script, extra: &[(&s
     extra.iter().for_each(|(name, value)| out.param(name, value));
 }
 
-fn write_headers(out: &mut Opening, request: &Request) {
-    let (mut variable, mut value) = (Vec::with_capacity(64), Vec::with_capacity(256));
-    for name in request.head.headers.keys().filter(|name| is_passed(name)) {
-        variable.clear();
-        variable.extend_from_slice(b"HTTP_");
-        variable.extend(name.as_str().bytes().map(|byte| if byte == b'-' { b'_' } else { byte.to_ascii_uppercase() }));
-        value.clear();
-        for (index, line) in request.head.headers.get_all(name).iter().enumerate() {
-            if index > 0 {
-                value.extend_from_slice(if name == header::COOKIE { b"; " } else { b", " });
-            }
-            value.extend_from_slice(line.as_bytes());
+/// What `write` makes, in a buffer that is used again.
+fn written(buffer: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> &[u8] {
+    buffer.clear();
+    write(buffer);
+    buffer
+}
+
+/// The map gives the lines of one name in a row. They are joined.
+fn write_headers(out: &mut Opening, request: &Request, text: &mut Vec<u8>) {
+    let mut lines = request.head.headers.iter().peekable();
+    while let Some((name, first)) = lines.next() {
+        text.clear();
+        text.extend_from_slice(b"HTTP_");
+        text.extend(name.as_str().bytes().map(|byte| IN_VARIABLE[usize::from(byte)]));
+        let name_length = text.len();
+        text.extend_from_slice(first.as_bytes());
+        while let Some((_, line)) = lines.next_if(|(next, _)| *next == name) {
+            text.extend_from_slice(if name == header::COOKIE { b"; " } else { b", " });
+            text.extend_from_slice(line.as_bytes());
         }
-        out.param(&variable, &value);
+        if is_passed(name) {
+            out.param(&text[..name_length], &text[name_length..]);
+        }
     }
 }
 
 /// `X_Real_IP` and `X.Real.IP` would pass for `X-Real-IP`, and `Proxy` for the variable `HTTP_PROXY`.
 pub fn is_passed(name: &HeaderName) -> bool {
-    name.as_str().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    name.as_str().bytes().all(|byte| IN_VARIABLE[usize::from(byte)] != 0)
         && !matches!(name.as_str(), "proxy" | "transfer-encoding" | "content-length")
 }

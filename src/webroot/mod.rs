@@ -9,7 +9,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, lstat, openat2};
 use rustix::io::Errno;
 
 pub use names::is_source;
@@ -64,12 +64,19 @@ impl Way {
 pub struct Root {
     pub path: PathBuf,
     links: Links,
+    /// `path` is as it was configured, and had no link a moment ago.
+    is_assumed: bool,
 }
 
 impl Root {
     pub fn now(configured: &Path, links: Links) -> Option<Self> {
         let path = if is_canonical(configured) { configured.into() } else { configured.canonicalize().ok()? };
-        Some(Self { path, links })
+        Some(Self { path, links, is_assumed: false })
+    }
+
+    /// For a root that had no link on the way to it a moment ago. The guards hold even if it has one now.
+    pub fn assumed(configured: &Path, links: Links) -> Self {
+        Self { path: configured.into(), links, is_assumed: true }
     }
 
     pub fn file(&self, name: &[u8]) -> PathBuf {
@@ -86,7 +93,7 @@ impl Root {
         }
         let mut found = Found::Folder;
         for end in step_ends(name) {
-            found = match fs::symlink_metadata(self.file(&name[..end])).map(|step| step.file_type()) {
+            found = match lstat(self.file(&name[..end])).map(|step| FileType::from_raw_mode(step.st_mode)) {
                 Ok(kind) if kind.is_symlink() => return self.follow(name),
                 Ok(kind) if kind.is_dir() => Found::Folder,
                 Ok(kind) if kind.is_file() => Found::File(Way::Direct),
@@ -119,7 +126,12 @@ impl Root {
         may_run
     }
 
+    #[inline(never)]
     fn follow(&self, name: &[u8]) -> Found {
+        // What lies inside the root is judged by its real path.
+        if self.is_assumed {
+            return Self::now(&self.path, self.links).map_or(Found::Absent, |root| root.follow(name));
+        }
         let Ok(real) = self.file(name).canonicalize() else { return Found::Absent };
         let from_root = |path: &Path| [b"/", path.as_os_str().as_bytes()].concat();
         let file_name = from_root(real.file_name().unwrap_or_default().as_ref());

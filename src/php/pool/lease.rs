@@ -13,7 +13,7 @@ use crate::php::resident::Pipes;
 use crate::php::script::Script;
 use crate::php::socket::Socket;
 use crate::php::{Pool, fastcgi};
-use crate::request::{Refusal, Request};
+use crate::request::{Refusal, Request, timeouts};
 
 /// Dropped without `end`, it has the worker killed: nobody knows what state that is in.
 pub struct Lease {
@@ -27,10 +27,14 @@ struct Ticket {
     roster: &'static Roster,
     number: u64,
     turn: oneshot::Receiver<Worker>,
+    is_served: bool,
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
+        if self.is_served {
+            return;
+        }
         let mut state = self.roster.state();
         state.queue.remove(&self.number);
         // Its turn came just as it gave up.
@@ -73,15 +77,17 @@ impl Pool {
                     if state.processes.len() < scaling.max_children {
                         roster.needs_owner.notify_one();
                     }
-                    Err(Ticket { roster, number, turn })
+                    Err(Ticket { roster, number, turn, is_served: false })
                 }
             }
         };
         let worker = match free {
             Ok(worker) => worker,
             Err(mut ticket) => {
-                let turn = tokio::time::timeout(self.settings.written.queue_timeout, &mut ticket.turn).await;
-                turn.ok().and_then(Result::ok).ok_or(Refusal::PhpQueueTimeout)?
+                let turn = timeouts::within(self.settings.written.queue_timeout, &mut ticket.turn).await;
+                let worker = turn.and_then(Result::ok).ok_or(Refusal::PhpQueueTimeout)?;
+                ticket.is_served = true;
+                worker
             }
         };
 
@@ -92,7 +98,7 @@ impl Pool {
             process.requests += 1;
             process.job = Some(Job {
                 method: request.head.method.clone(),
-                target: String::from_utf8_lossy(request.target()).into(),
+                target: request.target().into(),
                 script: script.name.clone(),
                 content_length: request.body.length(),
                 ..Job::default()
@@ -108,6 +114,7 @@ impl Pool {
 }
 
 impl Roster {
+    #[cold]
     fn dismiss(&self, pid: super::Pid, stage: Stage) {
         let mut state = self.state();
         if let Some(process) = state.processes.get_mut(&pid).filter(|process| process.stage != Stage::Exiting) {
@@ -155,6 +162,7 @@ impl Lease {
         if is_fit && !is_spent && process.stage == Stage::Running {
             return state.offer(worker);
         }
+        std::hint::cold_path();
         let script = process.job.as_ref().map_or(&[][..], |job| &job.script).escape_ascii().to_string();
         drop(state);
         if let Some(defect) = defect {

@@ -38,7 +38,7 @@ pub enum Stage {
 #[derive(Clone, Default)]
 pub struct Job {
     pub method: Method,
-    pub target: String,
+    pub target: Vec<u8>,
     pub script: Vec<u8>,
     pub content_length: u64,
     pub duration: Option<Duration>,

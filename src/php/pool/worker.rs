@@ -65,10 +65,13 @@ impl Worker {
         Ok((Self { pid, stream, thread: thread::current().id(), children: children.into() }, control))
     }
 
+    #[inline]
     pub fn move_to(self, thread: ThreadId) -> Result<Self, Pid> {
-        if self.thread == thread {
-            return Ok(self);
-        }
+        if self.thread == thread { Ok(self) } else { self.move_from_other(thread) }
+    }
+
+    #[inline(never)]
+    fn move_from_other(self, thread: ThreadId) -> Result<Self, Pid> {
         let stream = match self.stream {
             Stream::Classic(socket) => socket.move_here().map(Stream::Classic),
             Stream::Resident { pipes, statm } => pipes.move_here().map(|pipes| Stream::Resident { pipes, statm }),
@@ -92,7 +95,7 @@ impl Worker {
             }
             _ => {}
         }
-        let has_children = !matches!(self.children.read_at(&mut [0], 0), Ok(0));
+        let has_children = !matches!(rustix::io::pread(&self.children, &mut [0; 1], 0), Ok(0));
         has_children.then_some("the script left a process behind, which shares its connection")
     }
 }
