@@ -38,6 +38,26 @@ fn a_request_goes_on_as_it_was_spelled_with_forwarded_headers_and_none_about_its
 }
 
 #[test]
+fn a_query_goes_on_as_it_was_sent_unless_no_url_can_hold_it() {
+    for (sent, passed) in [("/a?", "/a?"), ("/a?b={c}|%zz?#d", "/a?b={c}|%zz?"), ("/a?b=<\"c>", "/a?b=%3C%22c%3E")] {
+        let upstream = Upstream::new();
+        let gateway = upstream.behind("");
+        let _client = gateway.ask(&Request::get(sent));
+        assert_eq!(upstream.accept().head()[0], format!("GET {passed} HTTP/1.1"));
+    }
+}
+
+#[test]
+fn a_request_that_has_lost_its_key_goes_on_with_the_path_that_a_script_gave_it() {
+    let upstream = Upstream::new();
+    let keyed = "prefix = '/s'\ncontent = 'beacon'\ndialect = 'segment'\ntopic = 'beacon'\n\
+        lua.rewrite = \"ngx.req.set_uri('/', true)\"";
+    let gateway = proxying(Config::new().route(keyed), &format!("upstream = '{}'", upstream.url())).start();
+    let _client = gateway.ask(&Request::post("/s/v1/t?writeKey=secret-key&a=1", "{}"));
+    assert_eq!(upstream.accept().head()[0], "POST /?a=1 HTTP/1.1");
+}
+
+#[test]
 fn one_connection_carries_request_after_request() {
     let upstream = Upstream::new();
     let gateway = upstream.behind("");
