@@ -165,7 +165,8 @@ fn run(name: &str, imports_pool: bool) {
         process.signal(signal);
         process.wait();
     }
-    let (expected, got) = (logs(nginx.folder.path()), logs(ours.path()));
+    let (expected, mut got) = (logs(nginx.folder.path()), logs(ours.path()));
+    assert_eq!(got.remove("rejected.jsonl").unwrap_or_default(), [""; 0], "a script has failed");
     assert!(expected.values().all(|lines| !lines.is_empty()));
     assert!(got.keys().eq(expected.keys()), "{differences}{expected:#?}{got:#?}");
     for (expected, got) in expected.values().zip(got.values()) {
